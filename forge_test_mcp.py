@@ -245,6 +245,7 @@ class Diagnostic:
     code: str | None
     message: str
     source: str | None
+    notes: Sequence[str] = ()  # the other places that solc names
 
 
 @dataclass(frozen=True)
@@ -312,7 +313,7 @@ class TraceLine:
     depth: int
     text: str
     rank: int  # lower ranks are the last to be cut
-    aside: bool  # off the path to the failure
+    distance: int  # in calls, from the path to the failure
 
 
 @dataclass(frozen=True)
@@ -814,6 +815,7 @@ class Secrets:
         self.texts: dict[bytes, str] = {}
         self.phrases: dict[str, str] = {}
         self.unknown_keys = ""  # the mnemonic from which a test derives keys that we can't
+        self.scratch = ""  # no secret, but its path would mislead: it is gone after the call
         for name, value in environment.items():
             self.consider(name, value)
 
@@ -924,6 +926,8 @@ class Secrets:
 
     def redact(self, text: str) -> str:
         text = text.encode(errors="replace").decode()  # a lone surrogate would kill the SDK
+        if self.scratch and self.scratch in text:
+            text = re.sub(rf"{re.escape(self.scratch)}(/rerun|/coverage)?/?", "", text)
         if len(text) < SHORTEST_SECRET:
             return text
         pieces, done = [], 0
@@ -1018,7 +1022,8 @@ class Job:
     @cached_property
     def scratch(self) -> Path:
         self.resources.callback(delattr, self, "scratch")  # the stop hook may run this job again
-        return self.resources.enter_context(scratch_folder())
+        self.secrets.scratch = str(folder := self.resources.enter_context(scratch_folder()))
+        return folder
 
     def start_clock(self) -> None:
         self.clock_started = time.monotonic()
@@ -1622,7 +1627,7 @@ def read_trace(frames: Sequence[TraceNode]) -> Trace:
     order = sorted(range(len(rows)), key=importance)
     ranks = {index: rank for rank, index in enumerate(order[:TRACE_LINES_KEPT])}
     lines = [
-        TraceLine(depth, text, ranks[index], aside=distance > 1)
+        TraceLine(depth, text, ranks[index], distance)
         for index, (distance, depth, text) in enumerate(rows)
         if index in ranks
     ]
@@ -1658,6 +1663,7 @@ def describe_node(frame: TraceNode, focus: TraceNode, on_path: bool) -> str:
 
 
 POSITION = re.compile(r"^ *--> (.+?)(?::(\d+):(\d+):?)?$", re.MULTILINE)
+NOTE, NOTES_KEPT = re.compile(r"(?m)^Note: (.*)(?:\n *--> (.+?:\d+):\d+)?"), 3
 TEXT_DIAGNOSTIC = re.compile(
     r"^(\w*Error|\w*Exception|Warning)(?: \((\d+)\))?: (?!Compiler run failed|Compilation failed)"
     r"(.*)((?:\n(?!\w*Error|Warning).+)*)",
@@ -1698,7 +1704,7 @@ def placed_diagnostic(
 ) -> Diagnostic:
     """Place a diagnostic by the `--> file:line:column` in its excerpt."""
     file, line, column, source = None, None, None, None
-    if position := POSITION.search(excerpt):
+    if position := POSITION.search(excerpt.partition("\nNote: ")[0]):
         file = from_root(position[1], sources.root)
         if position[2]:
             line, column = int(position[2]), int(position[3])
@@ -1707,7 +1713,9 @@ def placed_diagnostic(
                 source = text.strip()
             if (line, column) == (1, 1) and byte_order_mark(sources.root / file):
                 message = BYTE_ORDER_MARK
-    return Diagnostic(file, line, column, severity, type_, code, message, source)
+    places = ((said, from_root(at, sources.root)) for said, at in NOTE.findall(excerpt))
+    notes = [f"{said} {at}".strip() for said, at in places][:NOTES_KEPT]
+    return Diagnostic(file, line, column, severity, type_, code, message, source, notes)
 
 
 def compile_error(text: str, root: Path) -> ToolError:
@@ -2215,11 +2223,7 @@ class Project:
         if self.job.settings.allow_ffi:
             self.ffi = Ffi.ENABLED_BY_USER
             return
-        copy = self.scratch / "foundry.toml"
-        copy.touch(mode=0o600)
-        others = [name for name in self.profiles() if name != self.profile]
-        copy.write_bytes(config_without_ffi(self.forge("config").stdout, others).encode())
-        self.pinned["FOUNDRY_CONFIG"] = str(copy)  # --config-path would move the root
+        self.pinned["FOUNDRY_CONFIG"] = copy_config(self, self.scratch / "foundry.toml")
         try:
             confirmed = self.read_config()["ffi"] is False
         except ToolError as error:
@@ -2267,15 +2271,19 @@ def secure_solver(project: Project) -> None:
         project.ffi = Ffi.DISABLED_BY_SERVER
 
 
-def config_without_ffi(config: str, other_profiles: Iterable[str]) -> str:
-    """The output of `forge config`, with FFI off and without the explorer keys."""
-    if not re.search(r"(?m)^ffi = true\r?$", config):
+def copy_config(project: Project, copy: Path, more: str = "") -> str:
+    """Write what `forge config` prints: with FFI off unless it is allowed, and no explorer keys."""
+    config, ffi = project.forge("config").stdout, json.dumps(project.ffi is Ffi.ENABLED_BY_USER)
+    config, count = re.subn(r"(?m)^ffi = (true|false)(?=\r?$)", f"ffi = {ffi}", config)
+    if not count:
         raise ToolError(Code.FFI_OVERRIDE_FAILED, "forge didn't print its config, so nothing ran.")
-    config = re.sub(r"(?m)^ffi = true", "ffi = false", config)
     config = re.sub(r"(?m)^etherscan_api_key = .*\n|^\[etherscan\b.*\n(?:(?!\[).*\n)*", "", config)
     # Inline config may name any profile, and ~/.foundry/foundry.toml may set a global `ffi`.
-    tables = "".join(f"\n[profile.{json.dumps(name)}]\n" for name in other_profiles)
-    return f"{config}\n{tables}\n[global]\nffi = false\n"
+    others = (json.dumps(name) for name in project.profiles() if name != project.profile)
+    tables = "".join(f"\n[profile.{name}]\n" for name in others)
+    copy.touch(mode=0o600)
+    copy.write_bytes(f"{config}\n{tables}\n[global]\nffi = {ffi}\n{more}".encode())
+    return str(copy)  # for FOUNDRY_CONFIG: --config-path would move the root
 
 
 # ── forge's cache
@@ -2580,10 +2588,6 @@ def filters_for_suites(suites: Iterable[str]) -> dict[str, str]:
     }
 
 
-def short_filters(filters: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in filters.items() if len(value) <= LONGEST_FILTER}
-
-
 def batches(
     tests: Iterable[TestId], costs: Mapping[TestId, float], slack: float
 ) -> list[list[TestId]]:
@@ -2632,6 +2636,7 @@ def compiled_tests(project: Project) -> list[TestId]:
 
 
 PAUSED_TRACE_ERROR = "key must be a string"
+READS_AN_ARTIFACT = r"(deploy|get|getDeployed)Code(To)?\("
 
 
 def with_another_selector(code: str, old: str, new: str) -> str:
@@ -2683,8 +2688,14 @@ class BuildCopy:
             self.variables["FOUNDRY_DYNAMIC_TEST_LINKING"] = "false"
         (self.folder / "cache").mkdir()
         self.save()
-        if any("pauseTracing" in source.text for source in project.tree.sources_in_use):
+        sources = "".join(source.text for source in project.tree.sources_in_use)
+        if "pauseTracing" in sources:
             keep_tracing(self.folder / "out")
+        if project.config.get("fs_permissions") and re.search(READS_AN_ARTIFACT, sources):
+            # forge reads one that a filter left out from its file, if the config allows that.
+            table = f"[[profile.{json.dumps(project.profile)}.fs_permissions]]"
+            more = f'{table}\naccess = "read"\npath = {json.dumps(str(self.folder / "out"))}\n'
+            self.variables["FOUNDRY_CONFIG"] = copy_config(project, self.folder / "copy.toml", more)
 
     def save(self) -> None:
         path = self.folder / "cache" / "solidity-files-cache.json"
@@ -3752,7 +3763,7 @@ def trace_text(trace: Trace, keep: Callable[[TraceLine], bool]) -> list[str]:
 
 def evidence_json(test: TestResult, allowance: Allowance) -> Json:
     """The last logs, and the calls on the way to the failure."""
-    kept = min(allowance.length, len([line for line in test.trace.lines if not line.aside]))
+    kept = min(allowance.length, len([line for line in test.trace.lines if line.distance <= 1]))
     lines = trace_text(test.trace, lambda line: line.rank < kept)
     return logs_json(test, allowance.length) | without_empty(
         trace=[clip(line, TRACE_LINE_BYTES) for line in lines],
@@ -3965,7 +3976,8 @@ def run_named_test(kind: type[Runner], job: Job, args: Json) -> tuple[Runner, Re
         (with_snapshot_check(project, test) for test in report.tests),
         key=lambda test: (Status.FAILED, Status.PASSED, Status.SKIPPED).index(test.status),
     )
-    note = "This test passes now." if test.status is Status.PASSED else ""
+    is_fixed = test.status is Status.PASSED and not test.ids.isdisjoint(last_failures(project))
+    note = "This test passes now." if is_fixed else ""
     if f"{wanted['name']}()" in PSEUDO_TESTS and test.kind is not TestKind.SETUP:
         note = f"{wanted['name']}() succeeds now; this is the suite's first result."
     elif test.kind is TestKind.SETUP and test.id.name != wanted["name"]:
@@ -4314,10 +4326,7 @@ BUILD = Tool(
     "build",
     "build",
     "Compile the project. Returns errors and warnings with file, line and column.",
-    (
-        Argument("force", bool, "Delete the cache and compile it all", False),
-        *COMMON_ARGUMENTS,
-    ),
+    (Argument("force", bool, "Delete the cache and compile it all", False), *COMMON_ARGUMENTS),
     build,
     fit_build,
     show_build,
@@ -4386,6 +4395,7 @@ def parse_attribution(path: Path) -> Report:
 
 NEEDS_VIA_IR = re.compile("(?i)stack too deep|too deep in|only available with the via-ir")
 ONLY_UNDER_COVERAGE = "A test failed under coverage, and passed when it ran again."
+WITHOUT_THE_OPTIMIZER = "Coverage builds without the optimizer, which changes gas. There,"
 
 
 def measure_coverage(runner: Runner, lcov: Path, *more: str) -> Report:
@@ -4439,6 +4449,8 @@ def coverage(job: Job, args: Json) -> Coverage:
     files = parse_lcov(read_text(lcov))
     if not lcov.exists():
         note = "This forge gives no coverage while a test fails."
+    if reasons := [f"{test.id}: {test.reason}" for test in run.failures]:
+        note = f"{note} {WITHOUT_THE_OPTIMIZER} {join_first_few(reasons)}".strip()
     if wanted := from_root(args["path"] or "", project.root).rstrip("/"):
         files = [f for f in files if any(fnmatchcase(f.file, wanted + end) for end in ("", "/*"))]
     if wanted and lcov.exists() and not files:

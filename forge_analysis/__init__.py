@@ -7,7 +7,8 @@ further dependency. From the top down, each line uses only those below it:
     verify.py  mutate/  review/   the tools that only this package has
     explain_failure.py  build.py  the module's tools, with what the analyses add
     run_tests.py  selection.py
-    diagnosis/                    why a test failed: data flow, values, suspects and traps
+    questions/                    the values on a line, and the writes to a variable
+    diagnosis/                    why a test failed: data flow, values, the story, suspects, traps
     integrity/                    did a test get weaker?
     long_runs/                    jobs that outlive a call, and results before the end
     replay/                       a test's steps: source maps, the backtrace, the machine
@@ -31,8 +32,8 @@ from forge_test_mcp import Additions
 
 INSTRUCTIONS = """\
 Use these tools instead of running forge in a shell.
-After an edit, call run_tests: it compiles too. Read `cause`, `values`, `suspects` and `code`.
-If that isn't enough, call explain_failure. While fixing, use only="failed".
+After an edit, call run_tests: it compiles too. Read `story`, `values`, `cause` and `code`.
+For more, or instead of console.log, call explain_failure. While fixing, use only="failed".
 Green tests don't show that a change is right. Once they pass, call mutate, and write the tests
 that its survivors ask for. Then call review, for lost access checks and unsafe upgrades.
 End with verify. Never weaken a test to pass it.

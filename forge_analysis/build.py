@@ -20,6 +20,7 @@ from forge_test_mcp import (
     Style,
     StyledLines,
     Tool,
+    ToolError,
     build_json,
     build_project,
     clipped,
@@ -72,18 +73,23 @@ class SizedBuild(Build):
     sizes: Sequence[ContractSize] = ()
 
 
-def with_places(project: Project, built: Build) -> Build:
+def build_with_places(project: Project, force: bool) -> Build:
+    try:
+        built = build_project(project, force)
+    except ToolError as error:
+        from forge_analysis.solidity.compile_errors import with_files
+
+        raise with_files(error, project) from None
     if all(error.file for error in built.errors):
         return built
-    from forge_analysis.diagnosis.stack_too_deep import with_deepest_file
+    from forge_analysis.solidity.compile_errors import with_deepest_file
 
-    errors = [each if each.file else with_deepest_file(each, project) for each in built.errors]
-    return replace(built, errors=errors)
+    return replace(built, errors=[with_deepest_file(each, project) for each in built.errors])
 
 
 def build_and_measure(job: Job, args: Json) -> SizedBuild:
     project = Project(job, args["profile"])
-    built = SizedBuild(**vars(with_places(project, build_project(project, args["force"]))))
+    built = SizedBuild(**vars(build_with_places(project, args["force"])))
     if not (args["sizes"] and built.status is Status.PASSED):
         return built
     output = project.forge("build", "--json", "--sizes", variables={"FOUNDRY_SIZES": "true"})

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
+from forge_analysis.short_trace import short_trace
 from forge_test_mcp import (
     Allowance,
     Json,
@@ -51,17 +53,29 @@ class Listing:
     at: str
     lines: Sequence[str]
     focus: int  # the index of the suspect's line
+    core: Sequence[int] = ()  # the indexes of its head, and of the lines that had a part
 
 
-LISTINGS = 3
+@dataclass(frozen=True)
+class StoryLine:
+    text: str  # empty for lines that are left out
+    bears: bool = True  # on the failure
+    stands_for: int = 1
 
 
-LINES_BESIDE_A_LOCATION = 3
+LISTINGS, SUSPECTS = 8, 5
+STORY_LINES, FEWEST_STORY_LINES = 40, 8
 ASSERTION_LOG = re.compile(
     r"Error: .*(not satisfied|Assertion Failed)| +(Expected|Actual|Left|Right): "
 )
 SHORT_TRACE_LINE_BYTES = 160
-ASSERTION_LINE = re.compile(r"emit log\w*\(|VM::(assert|store\(VM\b)")
+
+
+def with_diagnosis(allowance: Allowance, **parts: int) -> Allowance:
+    """The parts that a diagnosis adds, before any cut."""
+    lines = {"code_lines": CODE_LINES, "story_lines": STORY_LINES}
+    code = {"suspects": SUSPECTS, "listings": LISTINGS, "whole_listings": LISTINGS}
+    return allowance.but(**(lines | code | parts))
 
 
 def location_json(test: Failure, allowance: Allowance) -> Json:
@@ -76,16 +90,22 @@ def location_json(test: Failure, allowance: Allowance) -> Json:
 
 def suspects_json(suspects: Sequence[Suspect], allowance: Allowance) -> Json:
     return without_empty(
-        suspects=[without_empty(**vars(each)) for each in suspects[: max(1, allowance.length)]]
+        suspects=[
+            without_empty(**vars(each))
+            for each in suspects[: min(allowance["suspects"], max(1, allowance.length))]
+        ]
     )
 
 
 def code_json(code: Sequence[Listing], allowance: Allowance) -> Json:
-    """Each function, or as much around its suspect as the allowance has lines for."""
+    """The first functions whole, and of the others the lines that had a part in the failure."""
     count, listings = allowance["code_lines"], []
-    for listing in code[: allowance["listings"]] if count else ():
-        start = max(0, min(listing.focus - count // 2, len(listing.lines) - count))
-        listings.append({"at": listing.at, "lines": list(listing.lines[start : start + count])})
+    for number, listing in enumerate(code[: allowance["listings"]] if count else ()):
+        indexes = (
+            range(len(listing.lines)) if number < allowance["whole_listings"] else listing.core
+        )
+        nearest = sorted(indexes, key=lambda index: abs(index - listing.focus))[:count]
+        listings.append({"at": listing.at, "lines": [listing.lines[n] for n in sorted(nearest)]})
     return without_empty(code=clipped(listings, allowance))
 
 
@@ -102,7 +122,7 @@ def show_excerpt(excerpt: Json, arrow: str) -> StyledLines:
 
 def show_suspects(result: Json) -> StyledLines:
     if suspects := result.get("suspects"):
-        yield Style.BOLD, "Most likely to hold the bug:"
+        yield Style.BOLD, "Lines that have a part in it:"
         for suspect in suspects:
             yield Style.BLUE, f"  {suspect['at']}  {suspect.get('source', '')}"
             yield Style.DIM, f"    {suspect['why']}"
@@ -120,10 +140,11 @@ class Failure(TestResult):
     cause: str = ""
     values: Sequence[tuple[str, str]] = ()  # pairs, since the redactor leaves keys alone
     state: Sequence[str] = ()
+    story: Sequence[StoryLine] = ()
 
     @property
     def has_evidence(self) -> bool:
-        return super().has_evidence or bool(self.state)
+        return super().has_evidence or bool(self.state or self.story)
 
 
 def as_failure(test: TestResult) -> Failure:
@@ -140,26 +161,45 @@ class Findings:
     base: str = ""  # the commit, if a suspect is a line that has changed since
 
 
+@dataclass(frozen=True)
+class Answers:
+    """To the questions of `explain_failure`."""
+
+    line_values: Sequence[str] = ()
+    writes: Sequence[str] = ()
+    note: str = ""
+
+
 def cause_json(test: Failure, allowance: Allowance) -> Json:
     values = {clip(name, allowance.width): text for name, text in test.values[: allowance.length]}
     return without_empty(reason=test.reason, cause=test.cause, values=values)
 
 
-def state_json(test: Failure, allowance: Allowance) -> Json:
-    return without_empty(state=list(test.state[-allowance.length :]))
+def story_text(story: Sequence[StoryLine], most: int) -> list[str]:
+    """If it has too many lines, those that don't bear on the failure go, and then the earliest."""
+    told = [n for n, line in enumerate(story) if line.text]
+    kept = set(sorted(told, key=lambda n: (not story[n].bears, -n))[:most])
+    lines: list[str] = []
+    for is_kept, run in groupby(range(len(story)), kept.__contains__) if kept else ():
+        part = [story[n] for n in run]
+        left_out = f"… {sum(line.stands_for for line in part)} more"
+        lines += [line.text for line in part] if is_kept else [left_out]
+    return lines
+
+
+def history_json(test: Failure, allowance: Allowance) -> Json:
+    story = story_text(test.story, allowance["story_lines"])
+    return without_empty(story=story, state=list(test.state[: allowance.length]))
 
 
 def short_evidence_json(test: Failure, allowance: Allowance) -> Json:
-    """Beside a location, the logs and the trace have only the values to add."""
+    """Beside a location and a story, the logs and the trace have little to add."""
     logs = [log for log in test.logs if not ASSERTION_LOG.match(log)]
-    useful = [
-        line for line in test.trace.lines if not (line.aside or ASSERTION_LINE.match(line.text))
-    ]
-    best = sorted(useful, key=lambda line: line.rank)[:LINES_BESIDE_A_LOCATION]
-    lines = trace_text(test.trace, set(best).__contains__) if len(best) > 1 else []
+    kept = short_trace(test.trace)[-max(3, allowance.length) :]
+    lines = trace_text(replace(test.trace, lines=kept), lambda _: True)
     return (logs_json(replace(test, logs=logs), allowance.length) if logs else {}) | without_empty(
         trace=[clip(line, SHORT_TRACE_LINE_BYTES) for line in lines],
-        traceLinesOmitted=test.trace.length - len(best) if lines else 0,
+        traceLinesOmitted=test.trace.length - len(kept) if lines else 0,
     )
 
 
@@ -171,7 +211,7 @@ def diagnosed_failure_json(result: TestResult, allowance: Allowance, in_full: bo
     entry |= location_json(test, allowance)
     if in_full:
         evidence = short_evidence_json if test.location else evidence_json
-        entry |= state_json(test, allowance) | evidence(test, allowance)
+        entry |= history_json(test, allowance) | evidence(test, allowance)
     if others := test.same_cause:
         named = others[: max(1, allowance.length // 4)]
         entry["sameCause"] = {"count": len(others), "tests": named}
@@ -190,4 +230,5 @@ def show_diagnosis(failure: Json) -> StyledLines:
     yield from show_list(
         "values", [f"{name} = {text}" for name, text in failure.get("values", {}).items()]
     )
+    yield from show_list("story", failure.get("story", ()))
     yield from show_list("state", failure.get("state", ()))

@@ -9,13 +9,14 @@ from functools import partial
 from forge_analysis.changes import Base, find_base
 from forge_analysis.failures import (
     CODE_LINES,
-    LISTINGS,
+    FEWEST_STORY_LINES,
     Findings,
     code_json,
     diagnosed_failure_json,
     show_diagnosis,
     show_suspects,
     suspects_json,
+    with_diagnosis,
 )
 from forge_analysis.long_runs.partial_results import WatchedRunner
 from forge_analysis.selection import run_changed, run_failed
@@ -53,17 +54,20 @@ BASE = Argument(
     "base", str, "Git ref that changes count from; the default branch if absent", obvious=True
 )
 DIAGNOSED_CUTS = (
+    Cut("whole_listings", 1),
     Cut("listings", 1),
-    Cut("failures_in_full", 0),  # traces, logs and state
+    Cut("story_lines", FEWEST_STORY_LINES),
+    Cut("failures_in_full", 1),  # stories, state, traces and logs
     Cut("names", NAMES_BESIDE_FAILURES),
     Cut("code_lines", 15),
     Cut("failures", 1),
     Cut("names", 0),
     Cut("code_lines", 0),
+    Cut("failures_in_full", 0),
 )
 # At the default budget, what only repeats the first failures goes until the answer is this short.
-FIRST_ANSWER_BYTES = 4000
-FIRST_ANSWER_NAMES = 2
+FIRST_ANSWER_BYTES = 4096
+FIRST_ANSWER_NAMES, FIRST_ANSWER_SUSPECTS, FIRST_ANSWER_LISTINGS = 2, 3, 3
 
 
 def without_echoes(
@@ -77,7 +81,10 @@ def without_echoes(
         Cut("failures_in_full", telling),
         Cut("names", FIRST_ANSWER_NAMES),
         Cut("failures", telling),
-        Cut("listings", telling),
+        Cut("whole_listings", 0),
+        Cut("suspects", max(FIRST_ANSWER_SUSPECTS, telling)),
+        Cut("story_lines", 2 * FEWEST_STORY_LINES),
+        Cut("listings", max(FIRST_ANSWER_LISTINGS, telling)),
         Cut("code_lines", CODE_LINES // 2),
     )
     return apply_cuts(render, allowance, cuts, FIRST_ANSWER_BYTES)
@@ -123,7 +130,7 @@ def run_and_diagnose(job: Job, args: Json) -> DiagnosedRun:
 
 
 def diagnosed_allowance(run: DiagnosedRun | None, budget: int) -> Allowance:
-    return run_allowance(run, budget).but(listings=LISTINGS, code_lines=CODE_LINES)
+    return with_diagnosis(run_allowance(run, budget))
 
 
 def diagnosed_run_json(run: DiagnosedRun, budget: int, allowance: Allowance) -> Json:
@@ -148,8 +155,8 @@ ONLY = Argument("only", str, "Run only a part", choices=("failed", "changed"), o
 DIAGNOSING_RUN_TESTS = Tool(
     RUN_TESTS.name,
     RUN_TESTS.command,
-    "Run the Foundry tests. Returns each failure's line, values and cause, and the code most "
-    "likely to hold the bug. Never passes if no test ran.",
+    "Run the Foundry tests. Returns each failure's line, values and story, and the code that "
+    "had a part in it. Never passes if no test ran.",
     (*RUN_TESTS.arguments, ONLY, BASE),
     run_and_diagnose,
     fit_diagnosed_run,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from forge_analysis.changes import Base, Changes, files_affected
+from forge_analysis.filters import short_filters
 from forge_test_mcp import (
     CAVEATS,
     PSEUDO_TESTS,
@@ -22,7 +23,6 @@ from forge_test_mcp import (
     is_refused,
     join_first_few,
     last_failures,
-    short_filters,
     skip_scripts,
     suites_left_out,
 )

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from forge_analysis.build import with_places
+from forge_analysis.build import build_with_places
 from forge_analysis.changes import Base, find_base
+from forge_analysis.filters import short_filters
 from forge_analysis.gas_snapshot import StoredGas, in_percent, parse_snapshot, why_unreadable
 from forge_analysis.git import git
 from forge_analysis.lint_levels import DENIED_LEVELS
@@ -56,7 +57,6 @@ from forge_test_mcp import (
     ToolError,
     apply_cuts,
     build_folders,
-    build_project,
     clipped,
     diagnostics_json,
     filter_flags,
@@ -68,7 +68,6 @@ from forge_test_mcp import (
     join_first_few,
     parse_report,
     read_text,
-    short_filters,
     show_diagnostics,
     show_list,
     without_empty,
@@ -197,7 +196,7 @@ class Verification:
 
     @cached_property
     def built(self) -> Build:
-        return with_places(self.project, build_project(self.project, force=False))
+        return build_with_places(self.project, force=False)
 
     def fmt(self) -> VerifyStep:
         self.project.job.stage = "checking the format"

@@ -1,14 +1,15 @@
 """Why a test failed. `run.Diagnosis` takes a run's failures through these files:
 
-    stand_ins  suites for the steps that forge wouldn't record
-    symptoms   what failed, and the values that it compared; decoding turns bytes into text
-    data_flow  all that went into those values
-    storage    the history of the storage among that
-    clues      the lines on the way
-    analysis   all of that, for one failure
-    traps      failures that forge explains badly, each with its remedy
-    ranking    the clues of all failures → suspects, helped by oddities and changed_lines
-    location   lines and excerpts for the reply
+recording  runs them again for their steps; stand_ins makes suites for those that forge omits
+symptoms   what failed, and where to start following it; operands gives the values compared
+data_flow  all that went into those values
+storage    each write as a change of a variable, and the variables that the check read
+story      the test's calls, with the changes that bear on the failure
+evidence   the lines that had a part in it
+analysis   all of that, for one failure
+traps/     failures that forge explains badly, each with its remedy
+suspects   the evidence of all failures in order, with changed_lines first
+location   lines and excerpts for the reply
 
-regression writes a failing input as a test, and stack_too_deep places that compile error.
+regression writes a failing input as a test.
 """

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import bisect
 import heapq
+import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from forge_analysis.replay.opcodes import (
@@ -28,12 +30,15 @@ from forge_analysis.replay.opcodes import (
 )
 from forge_analysis.replay.source_points import SourcePoint
 from forge_analysis.replay.values import COPIED, GUESSED, PAID, READ, Region, Value, Visit
-from forge_analysis.solidity.outline import Statement
+from forge_analysis.solidity.outline import Statement, end_of_body
+from forge_analysis.solidity.tokens import ASSIGNING, index_at
 
 EVERY_BIT = -1
-MOST_DETOURS = 2
+THROUGH_A_BRANCH, THROUGH_A_KEY, MOST_DETOURS = 1, 2, 2
 VALUES_FOLLOWED = 60_000
+STEPS_TO_PACK_A_SLOT = 400
 CHOOSING_WORDS = {"?", "&&", "||"}
+LASTING_WORDS = {*ASSIGNING, "++", "--", "delete", "return", "break", "continue", "else"}
 
 
 class Start(NamedTuple):
@@ -49,7 +54,7 @@ class Influence(NamedTuple):
     value: Value
     mask: int
     calculations: int  # how many statements calculated with it on the way
-    detours: int  # how often the way led through a branch or a storage key, rather than an operand
+    detours: int  # 0 if the way led only through operands; more for each branch and storage key
 
 
 def bytes_mask(total: int, offset: int, size: int) -> int:
@@ -66,6 +71,10 @@ def is_constant(value: Value, depth: int = 6) -> bool:
         return True
     is_derived = value.kind in ARITHMETIC or value.kind == COPIED
     return is_derived and depth > 0 and all(is_constant(each, depth - 1) for each in value.inputs)
+
+
+def unless_constant(value: Value) -> list[Start]:
+    return [] if is_constant(value) else [Start(value)]
 
 
 def operands_of(value: Value, mask: int) -> Iterable[Start]:
@@ -85,17 +94,25 @@ def operands_of(value: Value, mask: int) -> Iterable[Start]:
         return [Start(each, mask) for each in inputs]
     if kind == SIGNEXTEND:
         return [Start(inputs[1], (1 << 8 * min(inputs[0].number + 1, 32)) - 1)]
-    if kind in (SHL, SHR, SAR) and is_constant(inputs[0]):
+    if kind in (SHL, SHR, SAR):
         bits = min(inputs[0].number, 256)
-        return [Start(inputs[1], shifted(mask, -bits if kind == SHL else bits))]
-    for variable, constant in (inputs, inputs[::-1]) if kind in (AND, MUL, DIV) else ():
-        if not is_constant(constant):
+        return [
+            Start(inputs[1], shifted(mask, -bits if kind == SHL else bits)),
+            *unless_constant(inputs[0]),
+        ]
+    orders = (inputs, inputs[::-1]) if kind in (AND, MUL, DIV) else ()
+    for variable, other in sorted(orders, key=lambda order: not is_constant(order[1])):
+        # An element of a packed array is picked out of its slot by a mask that is no constant.
+        if not (is_constant(other) or without_copies(variable).kind in (SLOAD, TLOAD)):
             continue
         if kind == AND:
-            return [Start(variable, mask & constant.number)]
-        if constant.number.bit_count() == 1 and (kind == MUL or constant is inputs[1]):
-            bits = constant.number.bit_length() - 1
-            return [Start(variable, shifted(mask, -bits if kind == MUL else bits))]
+            return [Start(variable, mask & other.number), *unless_constant(other)]
+        if other.number.bit_count() == 1 and (kind == MUL or other is inputs[1]):
+            bits = other.number.bit_length() - 1
+            return [
+                Start(variable, shifted(mask, -bits if kind == MUL else bits)),
+                *unless_constant(other),
+            ]
     return map(Start, inputs)
 
 
@@ -112,9 +129,21 @@ def writers_of(region: Region, mask: int) -> Iterator[Start]:
             yield Start(value, shifted(covered, 8 * (start + length - offset - size)))
 
 
+def keeps_bits(write: Value, mask: int) -> bool:
+    """Whether a store put these bits back as it read them, as it does for a packed neighbour."""
+    if (write.number ^ write.detail.before) & mask:
+        return False
+    pending = [Start(write.inputs[1], mask & WORD_MASK)]
+    for value, bits in islice(pending, STEPS_TO_PACK_A_SLOT):
+        if bits and value.kind in (SLOAD, TLOAD) and value.detail[:2] == write.detail[:2]:
+            return True
+        if bits and value.kind in (COPIED, AND, OR):
+            pending += operands_of(value, bits)
+    return False
+
+
 def last_write_of_bits(write: Value | None, mask: int) -> Value | None:
-    """A store that changes only other fields of a packed slot is no write of these bits."""
-    while write and (changed := write.number ^ write.detail.before) and not changed & mask:
+    while write and keeps_bits(write, mask):
         write = write.detail.last_write
     return write
 
@@ -129,11 +158,24 @@ def is_a_choice(point: SourcePoint) -> bool:
     return not (point.next_statement and point.next_statement.reverts)
 
 
+@lru_cache(maxsize=4096)
+def reach_of(choice: SourcePoint) -> float:
+    """The offset up to which it matters. After `if (a) check();` all goes on in the same way."""
+    tokens = choice.member.tokens
+    body = index_at(tokens, choice.span.end)
+    end = end_of_body(tokens, body) if choice.is_branch else choice.span.end
+    words = {token.text for token in tokens[body : index_at(tokens, end) + 1]}
+    return end if choice.verb == "if" and words.isdisjoint(LASTING_WORDS) else math.inf
+
+
 def choices_before(value: Value) -> Iterator[Value]:
     """The last branches of each `if`, loop or `?:` that its function passed on the way to it."""
-    for branches in value.visit.activation.branches.values() if value.visit else ():
+    if not value.visit:
+        return
+    for branches in value.visit.activation.branches.values():
         count = bisect.bisect(branches, value.time, key=lambda branch: branch.time)
-        if count and (visit := branches[0].visit) and is_a_choice(visit.point):
+        choice = branches[0].visit.point if count and branches[0].visit else None
+        if choice and is_a_choice(choice) and value.visit.point.offset < reach_of(choice):
             yield from branches[max(0, count - 2) : count]
 
 
@@ -173,12 +215,17 @@ def trace_back(starts: Iterable[Start]) -> Iterator[Influence]:
             )
             add(operand, calculations + 1 if leaves else calculations, detours)
         if value.kind in (SLOAD, TLOAD, SSTORE, TSTORE):
-            is_empty = not (value.number or value.detail.last_write)  # maybe the key is wrong
-            add(Start(value.inputs[0]), calculations, detours if is_empty else detours + 1)
+            # Where nothing was found, the key may be wrong. `a[key] += 1` expects to find nothing.
+            is_found = (
+                value.number
+                or value.detail.last_write
+                or (statement and statement.target[1:] and not statement.declares)
+            )
+            add(Start(value.inputs[0]), calculations, detours + THROUGH_A_KEY * bool(is_found))
         if value.visit not in seen_visits:
             seen_visits.add(value.visit)
             for branch in choices_before(value):
-                add(Start(branch), calculations, detours + 1)
+                add(Start(branch), calculations, detours + THROUGH_A_BRANCH)
 
 
 def statement_of(value: Value) -> Statement | None:
@@ -195,15 +242,21 @@ def without_copies(value: Value) -> Value:
     return value
 
 
-def is_guessed(value: Value) -> bool:
+def is_guessed(value: Value, mask: int = EVERY_BIT) -> bool:
     """Whether its number rests on a guess. What forge reported is sure, whatever it was made of."""
-    pending, seen = [Start(value)], set()
+    pending, seen = [Start(value, mask)], set()
     while pending:
-        if (start := pending.pop()) in seen or not start.mask:
+        value, mask = start = pending.pop()
+        if start in seen or not mask or value.is_reported:
             continue
         seen.add(start)
-        if start.value.kind == GUESSED or len(seen) > VALUES_FOLLOWED:
+        is_unseen = value.kind == SLOAD and not value.detail.last
+        if value.kind == GUESSED or is_unseen or len(seen) > VALUES_FOLLOWED:
             return True
-        if not start.value.is_reported:
-            pending += operands_of(*start)
+        if value.kind in (SLOAD, SSTORE, TLOAD, TSTORE):
+            pending.append(Start(value.inputs[0]))
+        if value.kind in (SLOAD, SSTORE) and value.detail.last:  # unreported, and so unchanged
+            pending.append(Start(value.detail.last, mask))
+        else:
+            pending += operands_of(value, mask)
     return False

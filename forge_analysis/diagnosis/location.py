@@ -5,18 +5,17 @@ from __future__ import annotations
 import bisect
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
-from itertools import (
-    takewhile,
-)
+from itertools import takewhile
 
 from forge_analysis.failures import Excerpt, Failure, Listing, Location
-from forge_analysis.replay.source_points import SourcePoint
+from forge_analysis.replay.source_points import Line, SourcePoint
 from forge_analysis.solidity.tokens import BRANCH_WORDS
 from forge_test_mcp import Sources, TestKind, TestResult, grouped
 
 HELPER_NAME = re.compile(r"_*(assert|revert|require|fail|bubble)")
+FORWARDING = ("fallback", "_fallback", "_delegate")
 
 
 def is_helper(point: SourcePoint) -> bool:
@@ -44,7 +43,12 @@ def excerpt(point: SourcePoint, sources: Sources) -> Excerpt:
     )
 
 
+def is_in_a_proxy(point: SourcePoint) -> bool:
+    return point.member.owner.name.endswith("Proxy") and point.member.name in FORWARDING
+
+
 def locate(frames: Sequence[SourcePoint], sources: Sources) -> Location:
+    frames = [*frames[:1], *(each for each in frames[1:] if not is_in_a_proxy(each))]
     helpers = len(list(takewhile(is_helper, frames[:-1])))
     return Location(
         excerpt(frames[0], sources),
@@ -88,17 +92,20 @@ def line_text(point: SourcePoint, sources: Sources) -> str:
     return "".join(sources[file][line - 1 : line]).strip()
 
 
-def function_listing(points: Sequence[SourcePoint], sources: Sources) -> Listing:
-    """The code of the function that holds some suspects, without blank lines and comments."""
-    point = points[0]
-    file, line = point.line
-    first, last = map(point.outline.line_of, point.member.span)
-    numbers = [
-        n for n in range(first, min(last, len(sources[file])) + 1) if n in point.outline.code
-    ]
+def function_listing(
+    points: Sequence[SourcePoint], marked: Container[Line], sources: Sources
+) -> Listing:
+    """The code of the function that holds these points, without blank lines and comments."""
+    outline, (file, line) = points[0].outline, points[0].line
+    first, last = map(outline.line_of, points[0].member.span)
+    numbers = [n for n in range(first, min(last, len(sources[file])) + 1) if n in outline.code]
     texts = textwrap.dedent("\n".join(sources[file][number - 1] for number in numbers)).split("\n")
-    marked = {each.line[1] for each in points}
     lines = [
-        f"{n} {'>' if n in marked else '|'} {text}" for n, text in zip(numbers, texts, strict=False)
+        f"{n} {'>' if (file, n) in marked else '|'} {text}"
+        for n, text in zip(numbers, texts, strict=False)
     ]
-    return Listing(f"{file}:{line}", lines, focus=bisect.bisect_left(numbers, line))
+    with_a_part = {first} | {n for each in points for _, n in (each.line, *each.lines)}
+    # What a function leaves out can't be seen in a part of it.
+    is_about_all = any(each.offset == each.member.span.start for each in points[:1])
+    core = [i for i, number in enumerate(numbers) if is_about_all or number in with_a_part]
+    return Listing(f"{file}:{line}", lines, bisect.bisect_left(numbers, line), core)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import gc
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
-from itertools import (
-    accumulate,
-    islice,
-)
+from functools import cached_property
 
 from forge_analysis.changes import Base, changed_files, exact_base, find_base
-from forge_analysis.diagnosis.analysis import Analysis
+from forge_analysis.diagnosis.analysis import Analysis, Facts
 from forge_analysis.diagnosis.changed_lines import changed_lines
-from forge_analysis.diagnosis.clues import Clue, Role
+from forge_analysis.diagnosis.data_flow import MOST_DETOURS
+from forge_analysis.diagnosis.evidence import Evidence, Role
 from forge_analysis.diagnosis.location import (
     cause_of,
     complexity,
@@ -26,37 +23,25 @@ from forge_analysis.diagnosis.location import (
     locate,
     merge_causes,
 )
-from forge_analysis.diagnosis.ranking import (
-    Background,
-    Change,
-    Ranking,
-    clarity,
-    in_any_order,
-    with_changed_lines,
-)
-from forge_analysis.diagnosis.stand_ins import StandIns
-from forge_analysis.diagnosis.traps import Case, analyse_case, is_starved
+from forge_analysis.diagnosis.recording import LEAST_GAS, Recorder, Recording
+from forge_analysis.diagnosis.suspects import Edit, Suspects, worth_listing
+from forge_analysis.diagnosis.traps import analyse_case
+from forge_analysis.diagnosis.traps.case import Case, is_starved
 from forge_analysis.failures import LISTINGS, Failure, Findings, Suspect, as_failure
 from forge_analysis.git import git
-from forge_analysis.replay.artifacts import Artifacts
-from forge_analysis.replay.replay import Replay, lines_run
 from forge_analysis.replay.source_points import Line, statement_points
-from forge_analysis.replay.steps import STEP_LIMITS, ExecutionTrace, parse_steps
+from forge_analysis.replay.steps import EvmCall
 from forge_analysis.solidity.outline import Outline
 from forge_test_mcp import (
     DIAGNOSIS_SECONDS,
     ONE_INPUT,
-    PSEUDO_TESTS,
     Caveat,
-    Code,
     Sources,
     Status,
     TestId,
-    TestKind,
     TestResult,
     ToolError,
     Tracer,
-    batches,
     gas_limit,
     grouped,
     inputs_of,
@@ -67,12 +52,7 @@ from forge_test_mcp import (
 )
 
 REPLAYED_GAS = 2_000_000  # about 200,000 steps; the first few failures may take more
-LEAST_GAS = 10_000  # what a test is taken to cost, however short it is
 SAMPLE = 3  # tests that are replayed, of those that fail in one function for one kind of reason
-PASSING_TESTS, PASSING_GAS = 30, 500_000
-SUITES_WITH_SET_UP = 2  # whose setUp is replayed too, for the history of their storage
-MAX_REPLAY_BATCHES = 16  # tests whose names recur in other suites may need runs of their own
-MAX_BATCH_SPLITS = 4  # runs that may pass a limit, and be tried again in halves
 STEPS_WORTH_A_COLLECTION = 100_000
 BEHAVED_DIFFERENTLY = "it behaved differently when run again"
 
@@ -89,21 +69,19 @@ class Diagnosis:
         self.project, self.given_base = tracer.project, base
         self.sources = Sources(self.project.root)
         self.outcomes: dict[TestId, Analysis | str] = {}  # or why the test has none
-        self.passing: list[set[Line]] = []
-        self.gas: dict[TestId, float] = {t.id: max(t.gas, LEAST_GAS) for t in self.report.tests}
-
-    @cached_property
-    def artifacts(self) -> Artifacts:
-        return Artifacts(self.project.tree, self.runner.started)
-
-    @cached_property
-    def stand_ins(self) -> StandIns:
-        return StandIns(self.runner.build_copy)
+        self.other_runs: dict[TestId, Sequence[EvmCall]] = {}  # of those that behaved differently
+        self.recorder = Recorder(self.runner, self.report)
+        self.artifacts = self.recorder.artifacts
 
     def explain(self, tests: Sequence[TestResult]) -> tuple[list[Failure], Findings]:
         """One failure for each cause, the most telling first."""
         job, findings = self.project.job, Findings()
-        with job.within(DIAGNOSIS_SECONDS), collecting_garbage_rarely():
+        with (
+            job.within(DIAGNOSIS_SECONDS),
+            collecting_garbage_rarely(),
+            ThreadPoolExecutor() as pool,
+        ):
+            pool.submit(self.recorder.prepare_layouts, [test.id for test in tests])
             failures = list(map(as_failure, self.tracer.traced(tests)))
             job.stage = "following the failures back"
             with our_bugs_as_warnings(self.runner):
@@ -115,7 +93,7 @@ class Diagnosis:
         outcome = self.outcomes.get(test)
         return outcome if isinstance(outcome, Analysis) else None
 
-    # Every step of some failures, of their set-up, and of some tests that passed.
+    # Every step of some failures, and of their set-up.
 
     def locate(self, failures: Sequence[Failure]) -> list[Failure]:
         def failed_call(test: Failure) -> object:
@@ -150,7 +128,7 @@ class Diagnosis:
             elif self.tracer.is_too_slow(test) and (test.gas or has_a_quick_one):
                 self.outcomes[test.id] = "it is slow; explain_failure will try"
             elif not is_refused(test):
-                gas = self.gas[test.id] = self.replay_cost(test)
+                gas = self.recorder.gas[test.id] = self.replay_cost(test)
                 is_among_the_first = len(chosen) <= SAMPLE
                 if gas <= gas_left or is_among_the_first:
                     chosen.append(test)
@@ -181,130 +159,51 @@ class Diagnosis:
             if each[1].name in named
             for point in statement_points(*each)
         ]
+        why = "is a loop in the function that ran out of gas, or in one that it names"
         loops = [
-            Clue(point, Role.CHOOSES, note="may never end")
-            for point in points
-            if point.verb in ("for", "while")
+            Evidence(each, Role.DECIDES, why) for each in points if each.verb in ("for", "while")
         ]
-        analysis = analyse_case(Case(test, None, self.project))
-        return replace(analysis, clues=loops, why_unlocated="it ran too many steps to replay")
-
-    def passing_neighbours(self, failures: Sequence[Failure]) -> list[TestId]:
-        """The cheapest tests that passed in the suites of these. What they ran is less suspect."""
-        suites = {test.id.suite for test in failures}
-        passed = [
-            test
-            for test in self.report.having(Status.PASSED)
-            if test.id.suite in suites and test.kind in (TestKind.UNIT, TestKind.FUZZ)
-        ]
-        passed = sorted(passed, key=lambda test: test.gas)[:PASSING_TESTS]
-        totals = accumulate(test.gas for test in passed)
-        return [test.id for test, gas in zip(passed, totals, strict=True) if gas <= PASSING_GAS]
+        analysis = analyse_case(Case(test, self.runner))
+        return replace(analysis, evidence=loops, why_unlocated="it ran too many steps to replay")
 
     def replay_failures(self, failures: Sequence[Failure]) -> None:
-        wanted = {test.id: test for test in failures}
-        hidden = [t for t in failures if t.kind is TestKind.SETUP or is_starved(t) or t.failed_in]
-        ordinary = [test.id for test in failures if test not in hidden]
-        began = [test.id for test in failures if test not in hidden or test.failed_in]
-        set_ups = dict.fromkeys(replace(test, signature="setUp()") for test in began)
-        made = [self.stand_ins.add(test.id, test.sequence) for test in hidden[:SAMPLE]]
-        made += map(self.stand_ins.add, islice(set_ups, SUITES_WITH_SET_UP))
-        stand_ins = list(filter(None, made))
-        self.gas |= dict.fromkeys(stand_ins, REPLAYED_GAS // 4)
-        self.replay_in_batches(
-            [*stand_ins, *ordinary, *self.passing_neighbours(failures)], wanted, ONE_INPUT
-        )
+        for recording in self.recorder.record(sorted(failures, key=complexity), ONE_INPUT):
+            self.analyse(recording)
         # Two tests of one name share their stored failure, so one of them needs its campaign again.
         again = [
-            t
-            for t in ordinary
-            if inputs_of(wanted[t]) and self.outcomes.get(t) == BEHAVED_DIFFERENTLY
+            t for t in failures if inputs_of(t) and self.outcomes.get(t.id) == BEHAVED_DIFFERENTLY
         ]
-        self.replay_in_batches(again, wanted, {})
+        for recording in self.recorder.record(again, {}):
+            self.analyse(recording)
 
-    def replay_in_batches(
-        self,
-        tests: Sequence[TestId],
-        failures: Mapping[TestId, Failure],
-        variables: Mapping[str, str],
-    ) -> None:
-        if any(map(is_starved, failures.values())):  # its stand-in fails, and forge stores that
-            variables = {
-                **variables,
-                "FOUNDRY_FUZZ_FAILURE_PERSIST_DIR": self.copy_of_stored_inputs(),
-            }
-        pending = batches(tests, self.gas, slack=PASSING_GAS)[:MAX_REPLAY_BATCHES]
-        splits = 0
-        while pending:
-            batch = pending.pop(0)
-            failed = [
-                test
-                for each in batch
-                if (test := self.stand_ins.originals.get(each, each)) in failures
-            ]
-            try:
-                output = (
-                    self.runner.rerun(batch, 5, "--json", limits=STEP_LIMITS, variables=variables)
-                    if failed
-                    else None
-                )
-                self.outcomes |= dict.fromkeys(failed, BEHAVED_DIFFERENTLY)
-                if output:
-                    self.analyse_all(parse_steps(output, self.project.root), failures)
-            except ToolError as error:
-                splits += 1
-                is_too_large = error.problem.code is Code.OUTPUT_TOO_LARGE
-                if is_too_large and len(batch) > 1 and splits <= MAX_BATCH_SPLITS:
-                    batch.sort(key=self.gas.__getitem__)
-                    pending += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-                else:
-                    unanalysed = (test for test in failed if not self.analysis_of(test))
-                    self.outcomes |= dict.fromkeys(unanalysed, str(error).rstrip("."))
-
-    def copy_of_stored_inputs(self) -> str:
-        stored = self.project.root / (
-            self.project.config["fuzz"].get("failure_persist_dir") or "cache/fuzz"
+    def analyse(self, recording: Recording) -> None:
+        test, trace = recording.test, recording.trace
+        if not trace:
+            self.outcomes[test.id] = recording.problem or BEHAVED_DIFFERENTLY
+            return
+        self.project.job.check()
+        is_same_input = (
+            is_starved(test) or test.failed_in or inputs_of(trace.result) == inputs_of(test)
         )
-        if stored.is_dir():
-            shutil.copytree(stored, self.project.scratch / "fuzz", dirs_exist_ok=True)
-        return str(self.project.scratch / "fuzz")
-
-    def analyse_all(
-        self, traces: Iterable[ExecutionTrace], failures: Mapping[TestId, Failure]
-    ) -> None:
-        by_test = {each.result.id: each for each in map(self.stand_ins.as_original, traces)}
-
-        @cache
-        def set_up_of(test: TestId) -> Replay | None:
-            trace = by_test.get(test)
-            return Replay(trace, self.artifacts) if trace and test not in failures else None
-
-        for test, trace in by_test.items():
-            self.project.job.check()
-            result, first = trace.result, failures.get(test)
-            if result.status is Status.PASSED and test.signature not in PSEUDO_TESTS:
-                self.passing.append(lines_run(trace, self.artifacts))
-            elif (
-                first
-                and result.status is Status.FAILED
-                and (is_starved(first) or first.failed_in or inputs_of(result) == inputs_of(first))
-            ):
-                replay = Replay(
-                    trace, self.artifacts, set_up_of(replace(test, signature="setUp()"))
-                )
-                self.outcomes[test] = analyse_case(Case(first, replay, self.project))
-                if sum(len(call.steps) for call in trace.calls) > STEPS_WORTH_A_COLLECTION:
-                    del replay
-                    gc.collect()  # its values refer to each other
+        if trace.result.status is not Status.FAILED or not is_same_input:
+            self.outcomes[test.id], self.other_runs[test.id] = BEHAVED_DIFFERENTLY, trace.calls
+            return
+        facts = Facts(self.recorder.names(trace))
+        self.outcomes[test.id] = analyse_case(Case(test, self.runner, facts, trace.calls))
+        if sum(len(call.steps) for call in trace.calls) > STEPS_WORTH_A_COLLECTION:
+            del facts
+            gc.collect()  # its values refer to each other
 
     def with_analysis(self, test: Failure) -> Failure:
-        analysis = self.analysis_of(test.id) or analyse_case(Case(test, None, self.project))
+        without_steps = Case(test, self.runner, calls=self.other_runs.get(test.id, ()))
+        analysis = self.analysis_of(test.id) or analyse_case(without_steps)
         return replace(
             test,
             location=locate(analysis.frames, self.sources) if analysis.frames else None,
             cause=analysis.cause,
             values=list(analysis.values.items()),
             state=analysis.state,
+            story=analysis.story,
         )
 
     def locate_group(self, group: Sequence[Failure]) -> list[Failure]:
@@ -338,68 +237,42 @@ class Diagnosis:
             bases.append(exact_base(self.project, "HEAD"))
         return bases
 
-    def changes_in(self, files: set[str]) -> dict[Line, Change]:
-        """The lines that differ from the base. Without git, the ranking only has less to go by."""
-        project, changes = self.project, {}
+    def edits_in(self, files: set[str]) -> dict[Line, Edit]:
+        """The lines that differ from the base. Without git there are none."""
+        project, edits = self.project, {}
         with suppress(ToolError):
-            for commit, name in dict(self.bases).items():
+            for commit, name in dict(self.bases if files else ()).items():
                 for file in files & changed_files(project, commit):
                     old = Outline(file, git(project, "show", f"{commit}:./{file}").stdout)
-                    new, known = (
-                        self.artifacts.outline(file),
-                        set(map(in_any_order, old.code.values())),
-                    )
-                    for line, was in changed_lines(old, new).items():
-                        text = ", ".join(filter(None, [f"changed since {name}", was]))
-                        is_rearranged = (
-                            was.startswith("was") and in_any_order(new.code[line]) in known
-                        )
-                        is_committed = commit != self.bases[-1].commit
-                        changes[file, line] = Change(is_committed, text, is_rearranged)
-        return changes
-
-    def rank(self) -> Ranking:
-        analyses = {
-            test: each for test, each in self.outcomes.items() if isinstance(each, Analysis)
-        }
-        files = {clue.point.outline.file for each in analyses.values() for clue in each.clues}
-        files |= {frame.outline.file for each in analyses.values() for frame in each.frames}
-        imported = {each for file in files for each in self.project.tree.reach(file)}
-        changes = (
-            self.changes_in(set(filter(self.artifacts.is_suspectable, imported))) if files else {}
-        )
-        analyses = {
-            test: with_changed_lines(each, changes, self.artifacts)
-            for test, each in analyses.items()
-        }
-        return Ranking(
-            analyses, Background(self.artifacts, changes, self.passing, self.report.tests)
-        )
+                    for line, change in changed_lines(old, self.artifacts.outline(file)).items():
+                        edits[file, line] = Edit(change, name, commit != self.bases[-1].commit)
+        return edits
 
     def with_suspects(self, causes: Sequence[Failure]) -> tuple[list[Failure], Findings]:
-        ranking = self.rank()
-        points = ranking.suspects()
+        """The failures that seem to have separate bugs come first, and their echoes last."""
+        tests = [test.id for test in sorted(causes, key=complexity)] + list(self.outcomes)
+        evidence = {test: each.evidence for test in tests if (each := self.analysis_of(test))}
+        imported = self.project.tree.reach(*(test.file for test in evidence))
+        edits = self.edits_in(set(filter(self.artifacts.is_suspectable, imported)))
+        ranking = Suspects(evidence, edits, self.artifacts)
+        candidates = ranking.best()
+        listed = worth_listing(candidates)
         suspects = [
-            Suspect("{}:{}".format(*point.line), line_text(point, self.sources), ranking.why(point))
-            for point in points
+            Suspect("{}:{}".format(*each.point.line), line_text(each.point, self.sources), each.why)
+            for each in listed
         ]
-        functions = grouped(points, lambda point: point.member)[:LISTINGS]
-        code = [function_listing(each, self.sources) for each in functions]
-        causes = [replace(test, cause=test.cause or ranking.cause_of(test.id)) for test in causes]
-        # For each bug, the failure that points to it most clearly comes first.
-        clearest = [max(causes, key=partial(clarity, ranking, line)) for line in ranking.leaders]
-        first = list({test.id: test for test in clearest}.values())
+        marked = {each.point.line for each in listed}
+        near = (each for each in candidates if each.edit or each.evidence.detours < MOST_DETOURS)
+        functions = grouped((each.point for each in near), lambda point: point.member)
+        code = [function_listing(each, marked, self.sources) for each in functions]
+        first = [test for leader in ranking.leaders for test in causes if test.id == leader]
         rest = [test for test in causes if test not in first]
-        echoes = [
-            t
-            for t in rest
-            if ranking.leaders
-            and (not t.location or any(ranking.explains(line, t.id) for line in ranking.leaders))
-        ]
+        echoes = [t for t in rest if first and (t.id in ranking.ranked or not t.location)]
         ordered = [*first, *(test for test in rest if test not in echoes), *echoes]
-        is_changed = any(point.line in ranking.background.changes for point in points)
-        base = self.bases[0].commit if is_changed else ""
-        return ordered, Findings(suspects, [each for each in code if each.lines], len(echoes), base)
+        base = self.bases[0].commit if any(each.edit for each in listed) else ""
+        return ordered, Findings(
+            suspects, [each for each in code if each.lines][:LISTINGS], len(echoes), base
+        )
 
 
 @contextmanager

@@ -1,138 +1,225 @@
-"""The history of the storage that a failed check read."""
+"""Each write to storage as a change of a named variable, and the variables that a check read."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import (
-    pairwise,
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from forge_analysis.diagnosis.data_flow import (
+    THROUGH_A_KEY,
+    Influence,
+    is_guessed,
+    keeps_bits,
+    statement_of,
 )
-
-from forge_analysis.diagnosis.data_flow import Influence, is_guessed, last_write_of_bits
-from forge_analysis.diagnosis.decoding import word_text
-from forge_analysis.diagnosis.symptoms import Effect, MissingEffect
-from forge_analysis.replay.opcodes import TLOAD, WORD_MASK
-from forge_analysis.replay.replay import Replay
+from forge_analysis.replay.decoding import Spelling
+from forge_analysis.replay.names import Names
+from forge_analysis.replay.opcodes import SLOAD, SSTORE, TLOAD, TSTORE
 from forge_analysis.replay.source_points import SourcePoint
-from forge_analysis.replay.values import Access, Activation, CallContext, Value
-from forge_analysis.solidity.outline import Statement
-from forge_test_mcp import WORD
+from forge_analysis.replay.values import CallContext, Value
+from forge_analysis.replay.variables import Variable, first_slot_of_content
+from forge_test_mcp import grouped
 
-SLOTS_SHOWN, WRITES_SHOWN = 3, 6
-
-
-def slot_name(slot: int) -> str:
-    return f"slot {slot}" if slot < 2**32 else f"slot {slot:#066x}"
+VARIABLES_SHOWN, WRITES_SHOWN = 3, 3
+LONGEST_TEXT = 512
 
 
-def may_write_storage(point: SourcePoint) -> bool:
-    if not (statement := point.statement):
-        return False
-    assigns = statement.target and ":=" not in statement.words and not statement.declares
-    return bool(assigns) or point.verb in ("sstore", "tstore")
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What one run of one statement did to one variable. That may take several writes."""
+
+    variable: Variable
+    first: Value
+    last: Value
+    point: SourcePoint | None
+
+    @property
+    def account(self) -> str:
+        return str(self.first.detail.address)
+
+    @property
+    def context(self) -> CallContext:
+        context: CallContext = self.first.detail.context
+        return context
+
+    @property
+    def changes_nothing(self) -> bool:
+        differing = self.first.detail.before ^ self.last.number
+        return self.first is self.last and not differing & self.variable.mask
+
+    @property
+    def place(self) -> str:
+        point = self.point
+        return "at {}:{} ({})".format(*point.line, point.member.name) if point else ""
 
 
-def writing_point(write: Value) -> SourcePoint | None:
-    """Where a write is mapped to a function's head, take the one statement that assigns."""
-    if not write.visit or write.visit.point.statement:
+class Read(NamedTuple):
+    """A variable that went into the failed check."""
+
+    account: str
+    variable: Variable
+    influence: Influence
+
+
+def writing_point(write: Value, variable: Variable, is_optimized: bool) -> SourcePoint | None:
+    """The optimizer stores a slot's members all at once. Take the statement that names this one."""
+    if not write.visit or not is_optimized:
         return write.visit.point if write.visit else None
-    writers = list(filter(may_write_storage, write.visit.point.neighbours))
-    return writers[0] if len(writers) == 1 else write.visit.point
+    point = write.visit.point
+    name = next(part for part in reversed(variable.path) if part[0] != "[").lstrip(".")
+    writers = [
+        each
+        for each in point.neighbours
+        if each.statement and name in (token.text for token in each.statement.target)
+    ]
+    if any(each.statement is point.statement for each in writers) or not writers:
+        return point
+    return writers[0] if len(writers) == 1 else point.moved_to(point.member.span.start)
 
 
-def is_part_of_a_whole(write: Value, statement: Statement) -> bool:
-    """Whether the statement writes a struct, an array or a tuple, and this is one word of it."""
-    right = statement.words[len(statement.target) + 1 :]
-    builds_one = any(
-        word[0].isupper() and after == "(" and ("," in right or "{" in right)
-        for word, after in pairwise(right[:4])
-    )
-    wrote_more = write.visit and len(write.visit.slots_written) > 1
-    return bool(builds_one or wrote_more or statement.words[0] == "(")
+def was_reverted(context: CallContext, time: float) -> bool:
+    return any(not each.call.ok and 0 < each.ended < time for each in context.and_callers())
 
 
-def written_variable(write: Value) -> str:
-    """By the statement that wrote it: the left of its `=`, or else the slot."""
-    if (point := writing_point(write)) and (statement := point.statement):
-        if target := statement.target:
-            name = statement.source_of(target)
-            return f"part of {name}" if is_part_of_a_whole(write, statement) else name
-        for call in statement.calls:
-            if call.name in ("sstore", "tstore") and call.arguments:
-                return f"slot {statement.source_of(call.arguments[0])}"
-    return slot_name(write.detail.slot)
+class StorageHistory:
+    def __init__(self, names: Names) -> None:
+        self.names, self.replay = names, names.replay
+        self.accesses = self.replay.machine.accesses
 
+    @cached_property
+    def all_changes(self) -> list[Change]:
+        """In their order. A write is left out if its slot or its value rests on a guess."""
+        changes: list[Change] = []
+        open_texts: dict[object, int] = {}  # where each string that is being written stands
+        for write in self.accesses:
+            if write.kind not in (SSTORE, TSTORE) or is_guessed(write):
+                continue
+            for variable in self.names.variables(write):
+                if keeps_bits(write, variable.mask):
+                    continue
+                key = write.detail.context, statement_of(write), variable.name
+                if variable.is_text and key in open_texts:
+                    changes[open_texts[key]] = replace(changes[open_texts[key]], last=write)
+                    continue
+                open_texts[key] = len(changes)
+                point = writing_point(write, variable, bool(self.replay.artifacts.optimized))
+                changes.append(Change(variable, write, write, point))
+        return changes
 
-def read_variable(read: Value, mask: int) -> str:
-    if write := last_write_of_bits(read.detail.last_write, mask):
-        return written_variable(write).removeprefix("part of ")
-    if read.visit and read.visit.point.statement and read.visit.point.verb == "return":
-        return str(read.visit.point.statement).removeprefix("return ")
-    is_getter = read.visit and not read.visit.point.member.is_function
-    return read.visit.point.member.name if read.visit and is_getter else slot_name(read.detail.slot)
+    def is_reverted(self, change: Change) -> bool:
+        """The writes of the call that failed the test still stood when it failed."""
+        calls = (each.call for each in change.context.and_callers())
+        return any(not call.ok and call not in self.replay.path for call in calls)
 
+    @cached_property
+    def changes(self) -> list[Change]:
+        return [each for each in self.all_changes if not self.is_reverted(each)]
 
-def field_text(word: int, mask: int) -> str:
-    """The bits of a packed slot that a mask selects, as a number."""
-    mask &= WORD_MASK
-    return word_text((word & mask) >> (mask & -mask).bit_length() - 1) if mask else "0"
+    def word_at(self, account: str, slot: int, time: float) -> int | None:
+        of_slot = [each for each in self.accesses if each.detail[:2] == (account, slot)]
+        for each in reversed(of_slot):
+            if each.time <= time and not was_reverted(each.detail.context, time):
+                return each.number
+        return next((each.detail.before for each in of_slot if each.time > time), None)
 
+    def text_at(self, variable: Variable, access: Value, time: float, spelling: Spelling) -> str:
+        """A `string` or a `bytes`. A long one is in several slots, and is shown whole or not."""
+        account = access.detail.address
+        head = access.detail.slot if variable.head is None else variable.head
+        if (word := self.word_at(account, head, time)) is None:
+            return "?"
+        if word & 1 and (length := word >> 1) <= LONGEST_TEXT:
+            slots = (first_slot_of_content(head) + n for n in range((length + 31) // 32))
+            words = [self.word_at(account, slot, time) for slot in slots]
+            content = b"".join(each.to_bytes(32) for each in words if each is not None)
+            if None not in words:
+                return spelling.text(variable.type["label"], content[:length])
+        return variable.text_in(word, spelling)
 
-def storage_history(reads: Sequence[Influence]) -> list[str]:
-    writes: dict[int, str] = {}
-    for read in reads[:SLOTS_SHOWN]:
-        write = last_write_of_bits(read.value.detail.last_write, read.mask)
-        while write:
-            earlier = write.detail.last_write
-            is_sure = not any(is_guessed(each) for each in (write, earlier) if each)
-            if (write.is_reported or is_sure) and (point := writing_point(write)):
-                before, after = (
-                    field_text(n, read.mask) for n in (write.detail.before, write.number)
-                )
-                file, line = point.line
-                change = f"{written_variable(write)}: {before} → {after}"
-                writes[write.time] = f"{change} at {file}:{line} ({point.member.name})"
-            write = last_write_of_bits(write.detail.last_write, read.mask)
-    return [writes[time] for time in sorted(writes)[-WRITES_SHOWN:]]
+    def value_of(self, variable: Variable, access: Value, spelling: Spelling) -> str:
+        """Just after that read or write."""
+        if variable.is_text:
+            return self.text_at(variable, access, access.time, spelling)
+        return variable.text_in(access.number, spelling)
 
+    def value_before(self, change: Change, spelling: Spelling) -> str:
+        variable, write = change.variable, change.first
+        if variable.is_text:
+            return self.text_at(variable, write, write.time - 1, spelling)
+        is_forges = write.kind == SSTORE and change.context.program is not None
+        earlier = write.detail.last
+        is_known = is_forges or (not is_guessed(earlier) if earlier else write.kind == TSTORE)
+        return variable.text_in(write.detail.before, spelling) if is_known else "?"
 
-def missing_write(read: Influence, replay: Replay) -> MissingEffect | None:
-    """The last call that could change the contract, if it left these bits as they were."""
-    access: Access = read.value.detail
-    write = last_write_of_bits(access.last_write, read.mask)
-    for activation in reversed(replay.machine.activations):
-        context, member = activation.context, activation.member
-        action = outermost_call_before(context, read.value.time)
-        if (
-            context.address == access.address
-            and member.may_change_state
-            and action
-            and is_project_code(activation, replay)
-        ):
-            is_forgotten = read.value.kind == TLOAD and (
-                action.began < replay.machine.began or replay.machine.isolates
+    def name_of(self, account: str, variable: Variable, home: str | None) -> str:
+        """With its contract's name, unless that contract is `home`."""
+        return (
+            f"{self.names.account(account)}.{variable.name}" if account != home else variable.name
+        )
+
+    def text_of(self, change: Change, spelling: Spelling, home: str | None) -> str:
+        before = self.value_before(change, spelling)
+        after = self.value_of(change.variable, change.last, spelling)
+        return f"{self.name_of(change.account, change.variable, home)}: {before} → {after}"
+
+    def reads_among(self, influences: Iterable[Influence]) -> list[Read]:
+        """Each variable once, the nearest to the check first, but none that only gave a key."""
+        near = (each for each in influences if each.detours < THROUGH_A_KEY)
+        loads = [each for each in near if each.value.kind in (SLOAD, TLOAD)]
+        loads.sort(key=lambda each: (each.detours, each.calculations))
+        reads = (
+            Read(each.value.detail.address, variable, each)
+            for each in loads
+            if not is_guessed(each.value, each.mask)
+            for variable in self.names.variables(each.value, each.mask)
+            if not self.names.is_the_name_of_its_value(variable, each.value.number)
+        )
+        return [each[0] for each in grouped(reads, lambda read: (read.account, read.variable.name))]
+
+    def changes_before(self, read: Read) -> list[Change]:
+        return [
+            each for each in self.changes_of(read) if each.last.time < read.influence.value.time
+        ]
+
+    def changes_of(self, read: Read) -> list[Change]:
+        """After an upgrade, those bits may have been written under another name."""
+        load, variable = read.influence.value, read.variable
+        return [
+            each
+            for each in self.changes
+            if each.account == read.account
+            and (
+                each.variable.name == variable.name
+                if variable.is_text
+                else each.last.detail.slot == load.detail.slot
+                and each.variable.mask & variable.mask
             )
-            if is_forgotten or (write and write.time > action.began):
-                return None
-            name = read_variable(read.value, read.mask)
-            return MissingEffect(
-                action.began,
-                action.ended,
-                Effect.WRITE,
-                f"`{name}`",
-                WORD.findall(name)[:1],
-                access.address,
-            )
-    return None
+        ]
 
+    def is_never_written(self, read: Read) -> bool:
+        load, machine = read.influence.value, self.replay.machine
+        if not self.replay.is_whole or machine.forgotten or read.variable.bits_of(load.number):
+            return False
+        of_slot = (each for each in self.accesses if each.detail[:2] == load.detail[:2])
+        writes = (each for each in of_slot if each.kind in (SSTORE, TSTORE))
+        return all(keeps_bits(each, read.variable.mask) for each in writes)
 
-def outermost_call_before(context: CallContext, time: int) -> CallContext | None:
-    """The widest call around this one that was over by then. All of setUp is not one call."""
-    if not 0 < context.ended < time:
-        return None
-    while (parent := context.parent) and parent.parent and 0 < parent.ended < time:
-        context = parent
-    return context
-
-
-def is_project_code(activation: Activation, replay: Replay) -> bool:
-    return replay.artifacts.is_suspectable(activation.visits[0].point.outline.file)
+    def state(self, reads: Sequence[Read]) -> Iterator[str]:
+        """The last writes of what the check read itself, and what went into it unwritten."""
+        direct = [each for each in reads if not each.influence.detours]
+        near = [each for each in direct if each.influence.calculations <= 1][:VARIABLES_SHOWN]
+        unwritten = [each for each in direct if self.is_never_written(each)][:VARIABLES_SHOWN]
+        accounts = {each.account for each in (*near, *unwritten)}
+        home, spelling = accounts.pop() if len(accounts) == 1 else None, self.names.exact
+        changes = [change for read in near for change in self.changes_before(read)]
+        for change in sorted(changes, key=lambda each: each.last.time)[-WRITES_SHOWN:]:
+            yield f"{self.text_of(change, spelling, home)} {change.place}".strip()
+        for read in (*(each for each in near if each not in unwritten), *unwritten):
+            name = self.name_of(read.account, read.variable, home)
+            value = self.value_of(read.variable, read.influence.value, spelling)
+            if read in unwritten:
+                yield f"{name}: {value}, never written"
+            elif not self.changes_of(read):
+                yield f"{name}: {value}"

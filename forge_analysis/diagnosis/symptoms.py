@@ -4,64 +4,25 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
-from itertools import (
-    filterfalse,
-    islice,
-)
+from itertools import filterfalse
 from typing import NamedTuple
 
-from forge_analysis.diagnosis.data_flow import (
-    CHOOSING_WORDS,
-    Start,
-    bytes_mask,
-    is_constant,
-    is_guessed,
-    trace_back,
-    without_copies,
-)
-from forge_analysis.diagnosis.decoding import (
-    DecodedEvent,
-    decode,
-    decode_event,
-    is_dynamic,
-    word_text,
-)
+from forge_analysis.diagnosis.data_flow import Start, bytes_mask, is_guessed
 from forge_analysis.diagnosis.location import is_helper
-from forge_analysis.replay.artifacts import Artifacts
+from forge_analysis.diagnosis.operands import compared_values, overflow
+from forge_analysis.replay.cheats import EXPECTS_A_REVERT, Cheatcode, cheatcode_of
+from forge_analysis.replay.decoding import declaration_of, head_size, is_dynamic
 from forge_analysis.replay.machine import BOUND
-from forge_analysis.replay.opcodes import (
-    ADD,
-    CALLER,
-    EQ,
-    ERROR_STRING,
-    GT,
-    ISZERO,
-    LT,
-    MUL,
-    PANIC,
-    SGT,
-    SLT,
-    SUB,
-    XOR,
-    signed,
-)
+from forge_analysis.replay.names import Names
+from forge_analysis.replay.opcodes import PANIC, signed
 from forge_analysis.replay.replay import Replay
 from forge_analysis.replay.source_points import SourcePoint
-from forge_analysis.replay.steps import EXPECT_EMIT, NOT_CONTRACTS, VM_ADDRESS, Log
+from forge_analysis.replay.steps import NOT_CONTRACTS, VM_ADDRESS, Log
 from forge_analysis.replay.values import CallContext, Emitted, Value
 from forge_analysis.solidity.outline import Statement
-from forge_analysis.solidity.tokens import Token
-from forge_test_mcp import EXPECT_REVERT, join_first_few
-
-
-class Effect(StrEnum):
-    EMIT = "emit"
-    REVERT = "revert"
-    WRITE = "write"
-    SEND = "send"
+from forge_test_mcp import Json, join_first_few
 
 
 class MissingEffect(NamedTuple):
@@ -69,14 +30,13 @@ class MissingEffect(NamedTuple):
 
     began: int  # the time in which it should have
     ended: float
-    effect: Effect
-    subject: str  # the words that follow the effect's verb, such as an event's name
-    names: Sequence[str]  # words of a statement that would do it
-    address: str | None = None  # the contract, if it is known
-    likelihood: float = 1
+    effect: str  # such as "emit Paid"
+    word: str  # of a statement that would do it; empty for any revert
 
-    def __str__(self) -> str:
-        return f"{self.effect} {self.subject}".strip()
+    def is_done_by(self, statement: Statement) -> bool:
+        if self.word:
+            return self.word in statement.words
+        return statement.words[0] == "require" or statement.verb.startswith("revert")
 
 
 @dataclass(frozen=True)
@@ -85,12 +45,10 @@ class Symptom:
     values: Mapping[str, str] = field(default_factory=dict)
     cause: str = ""
     missing: MissingEffect | None = None
-    is_off_by_one: bool = False
 
 
-def cheatcode_calls(replay: Replay, wanted: tuple[str, ...]) -> list[CallContext]:
-    calls = (each for each in replay.contexts if each.call.address == VM_ADDRESS.lower())
-    return [each for each in calls if each.call.data.startswith(wanted)]
+def cheatcode_calls(replay: Replay, *wanted: str) -> list[CallContext]:
+    return [each for each in replay.contexts if cheatcode_of(each.call).name in wanted]
 
 
 def next_call(replay: Replay, after: CallContext) -> CallContext | None:
@@ -103,11 +61,16 @@ def next_call(replay: Replay, after: CallContext) -> CallContext | None:
 UNMET_EVENT = re.compile(r"\blog\b|param mismatch|emit|^(?!Error)\w+ != expected \w+$")
 
 
-def unmet_event(replay: Replay) -> Symptom | None:
+def events_of(event: Emitted) -> Mapping[int, Json]:
+    return event.context.program.events if event.context.program else {}
+
+
+def unmet_event(names: Names) -> Symptom | None:
     """`vm.expectEmit`: compare the expected event with the most similar one that was emitted."""
+    replay = names.replay
     if not UNMET_EVENT.search(replay.trace.result.reason):
         return None
-    for cheatcode in cheatcode_calls(replay, EXPECT_EMIT):
+    for cheatcode in cheatcode_calls(replay, "expectEmit"):
         own = (e for e in replay.machine.events if e.context is cheatcode.parent)
         wanted = next((each for each in own if each.data.time > cheatcode.ended), None)
         if not wanted or not (action := next_call(replay, cheatcode)):
@@ -115,26 +78,24 @@ def unmet_event(replay: Replay) -> Symptom | None:
         ended = action.ended or math.inf
         emitted = [each for each in replay.machine.events if action.began < each.data.time <= ended]
         alike = [each for each in emitted if each.log.topics[:1] == wanted.log.topics[:1]]
-        if any(satisfies(each, wanted.log, cheatcode.call.data) for each in alike):
+        if any(satisfies(each, wanted.log, cheatcode_of(cheatcode.call)) for each in alike):
             continue
-        expected = decode_event(wanted)
-        if not alike:
-            others = join_first_few([str(decode_event(each)) for each in emitted]) or "nothing"
-            missing = MissingEffect(
-                action.began, ended, Effect.EMIT, expected.name, [expected.name]
-            )
-            return Symptom(
-                cause=f"Expected {expected}, but the call emitted {others}.", missing=missing
-            )
-        return differing_event(wanted, alike)
+        if alike:
+            return differing_event(wanted, alike, names)
+        expected, *others = (names.exact.event(e.log, events_of(e)) for e in (wanted, *emitted))
+        cause = f"Expected {expected}, but the call emitted {join_first_few(others) or 'nothing'}."
+        name = expected.partition("(")[0]
+        return Symptom(
+            cause=cause, missing=MissingEffect(action.began, ended, f"emit {name}", name)
+        )
     return None
 
 
-def satisfies(event: Emitted, expected: Log, cheatcode: str) -> bool:
+def satisfies(event: Emitted, expected: Log, cheatcode: Cheatcode) -> bool:
     """Whether it is the expected event, in the parts that this `expectEmit` checks."""
-    words = [int(word, 16) for word in re.findall(".{64}", cheatcode[10:])]
+    words = list(map(cheatcode.word, range(len(cheatcode.types))))
     checks = words[:4] if len(words) >= 4 else [1, 1, 1, 1]  # three topics, and the data
-    if len(words) in (1, 5) and words[-1] != int(event.context.address, 16):
+    if "address" in cheatcode.types and words[-1] != int(event.context.address, 16):
         return False
     pairs = zip(checks, event.log.topics[1:], expected.topics[1:], strict=False)
     return (
@@ -144,70 +105,97 @@ def satisfies(event: Emitted, expected: Log, cheatcode: str) -> bool:
     )
 
 
-def differing_event(wanted: Emitted, alike: Sequence[Emitted]) -> Symptom:
-    expected = decode_event(wanted)
+def sources_of_fields(event: Emitted) -> Iterator[Start]:
+    topics, offset, size = iter(event.topics[1:]), 0, len(event.log.data)
+    for parameter in declaration_of(event.log, events_of(event))["inputs"]:
+        if parameter["indexed"]:
+            yield Start(next(topics))
+        else:
+            length = size if is_dynamic(parameter) else head_size(parameter)
+            yield Start(event.data, bytes_mask(size, offset, length))
+            offset += head_size(parameter)
 
-    def differences(actual: DecodedEvent) -> list[str]:
-        pairs = zip(actual.fields.items(), expected.fields.values(), strict=False)
-        return [name for (name, text), wanted_text in pairs if text != wanted_text]
 
-    event = min(alike, key=lambda each: len(differences(decode_event(each))))
-    actual = decode_event(event)
-    emitter = (
-        "{}:{}".format(*event.data.visit.point.line) if event.data.visit else event.context.address
-    )
-    both = f"Expected {expected}, and {emitter} emitted {actual}."
+def differing_event(wanted: Emitted, alike: Sequence[Emitted], names: Names) -> Symptom:
+    _, expected = names.exact.event_fields(wanted.log, events_of(wanted))
+
+    def differences(event: Emitted) -> list[tuple[str, str, str, Start]]:
+        _, fields = names.exact.event_fields(event.log, events_of(event))
+        rows = zip(
+            fields, expected.values(), fields.values(), sources_of_fields(event), strict=False
+        )
+        return [row for row in rows if row[1] != row[2]]
+
+    event = min(alike, key=lambda each: len(differences(each)))
+    visit = event.data.visit
+    emitter = "{}:{}".format(*visit.point.line) if visit else names.account(event.context.address)
+    one, other = (names.exact.event(each.log, events_of(each)) for each in (wanted, event))
+    both = f"Expected {one}, and {emitter} emitted {other}."
     if len(event.log.topics) != len(wanted.log.topics):
         return Symptom(cause=f"{both} The two declarations differ in which fields are `indexed`.")
-    if not (names := differences(actual)):
+    if not (rows := differences(event)):
         return Symptom(cause=f"{both} It came from another address, or in another order.")
     values: dict[str, str] = {}
-    for name, wanted_text in zip(actual.fields, expected.fields.values(), strict=False):
-        if name in names:
-            values |= {f"{name} (expected)": wanted_text, f"{name} (emitted)": actual.fields[name]}
-    starts = [actual.sources[name] for name in names]
-    return Symptom(
-        starts,
-        values,
-        f"{both} They differ in {', '.join(names)}.",
-        is_off_by_one=differ_by_one(*list(values.values())[:2]),
+    for name, wanted_text, text, _ in rows:
+        values |= {f"{name} (expected)": wanted_text, f"{name} (emitted)": text}
+    cause = f"{both} They differ in {', '.join(row[0] for row in rows)}."
+    return Symptom([row[3] for row in rows], values, cause)
+
+
+def unmet_call(names: Names) -> Symptom | None:
+    """`vm.expectCall`: compare the expected call with those of its function that were made."""
+    replay = names.replay
+    if not (awaited := re.search(r"call to (0x\w+) with data 0x(\w*)", replay.trace.result.reason)):
+        return None
+    account, data = awaited[1].lower(), bytes.fromhex(awaited[2])
+    made = [
+        c
+        for c in replay.contexts
+        if (c.call.address, c.call.data[2:10]) == (account, data[:4].hex())
+    ]
+    texts = join_first_few([names.call_of(each, names.exact) for each in made])
+    cause = (
+        f"Expected {names.mocked(account, data)}, and the test led to {texts or 'no such call'}."
     )
+    if not made:
+        name = (names.function(account, data) or {}).get("name", "call")
+        missing = MissingEffect(replay.machine.began, math.inf, f"call `{name}`", name)
+        return Symptom(cause=cause, missing=missing)
+    starts = [
+        Start(each.input, bytes_mask(len(actual), at, 32))
+        for each in made
+        for actual in [bytes.fromhex(each.call.data[2:])]
+        for at in range(4, min(len(data), len(actual)), 32)
+        if each.input and actual[at : at + 32] != data[at : at + 32]
+    ]
+    return Symptom(starts, cause=cause)
 
 
-def differ_by_one(left: str, right: str) -> bool:
-    are_numbers = all(re.fullmatch(r"-?\d{2,}", text) for text in (left, right))
-    return are_numbers and abs(int(left) - int(right)) == 1
-
-
-def unmet_revert(replay: Replay) -> Symptom | None:
+def unmet_revert(names: Names) -> Symptom | None:
     """`vm.expectRevert`: the call succeeded, or reverted with something else."""
-    reason, cheatcodes = replay.trace.result.reason, cheatcode_calls(replay, EXPECT_REVERT)
+    replay = names.replay
+    reason, cheatcodes = replay.trace.result.reason, cheatcode_calls(replay, *EXPECTS_A_REVERT)
     if not cheatcodes or not re.search(r"did not revert|!= expected|as expected, but", reason):
         return None
-    began = cheatcodes[-1].ended
-    names = expected_error(cheatcodes[-1].call.data, replay.artifacts)
-    subject = f"with {names[0]}" if names else ""
+    word = expected_error(cheatcode_of(cheatcodes[-1].call).bytes_argument(), names)
+    action = next_call(replay, cheatcodes[-1])
+    effect = f"revert with {word}" if word else "revert"
+    missing = MissingEffect(
+        cheatcodes[-1].ended, action.ended if action else math.inf, effect, word
+    )
     if "did not revert" in reason:
-        action = next_call(replay, cheatcodes[-1])
-        return Symptom(
-            missing=MissingEffect(
-                began, action.ended if action else math.inf, Effect.REVERT, subject, names
-            )
-        )
-    actual = failed_check(replay) or Symptom()
-    return replace(actual, missing=MissingEffect(began, math.inf, Effect.REVERT, subject, names))
+        return Symptom(missing=missing)
+    actual = failed_check(names) or Symptom()
+    is_that_error = action and word == expected_error(bytes.fromhex(action.call.output[2:]), names)
+    return actual if is_that_error else replace(actual, missing=missing)
 
 
-def expected_error(cheatcode: str, artifacts: Artifacts) -> list[str]:
-    """How the source would spell the error of an `expectRevert`: its name, or its string."""
-    data = bytes.fromhex(cheatcode[10:])
-    if len(data) > 32:  # bytes, rather than a selector
-        data = data[64 : 64 + int.from_bytes(data[32:64])]
-    if name := artifacts.error_names.get(data[:4]):
-        return [name]
-    if data.hex().startswith(ERROR_STRING[2:]):
-        return decode([{"type": "string"}], data[4:])
-    return [f'"{data.decode()}"'] if re.fullmatch(rb"[ -~]+", data) else []
+def expected_error(data: bytes, names: Names) -> str:
+    """How the source would spell an error: its name, or its string."""
+    if not (entry := names.artifacts.errors.get(data[:4])):
+        return f'"{data.decode()}"' if re.fullmatch(rb"[ -~]+", data) else ""
+    is_a_string = entry["name"] == "Error"
+    return names.exact.decode(entry["inputs"], data[4:])[0] if is_a_string else entry["name"]
 
 
 def operand_names(replay: Replay) -> list[str]:
@@ -235,23 +223,23 @@ def assertion_symptom(replay: Replay, starts: Sequence[Start], texts: Sequence[s
     if replay.artifacts.optimized and not all(map(may_assert, replay.frames()[:1])):
         replay.in_doubt = True  # the rest of its function runs another function's code
     pairs = zip(names or ("left", "right"), texts, strict=False)
-    return Symptom(starts, dict(pairs), is_off_by_one=len(texts) == 2 and differ_by_one(*texts))
+    return Symptom(starts, dict(pairs))
 
 
-def failed_cheatcode_assertion(replay: Replay) -> Symptom | None:
+def failed_cheatcode_assertion(names: Names) -> Symptom | None:
     """forge-std's assertions call the VM, so their operands are that call's arguments."""
-    failed = replay.failed_call
+    replay, failed = names.replay, names.replay.failed_call
     if not (failed and failed.input and failed.call.address == VM_ADDRESS.lower()):
         return None
     data = bytes.fromhex(failed.call.data[2:])
-    signature = replay.artifacts.signatures.get(failed.call.data[2:10], "")
-    if not signature.startswith("assert"):
+    entry = replay.artifacts.function(failed.call.data[:10])
+    if not (entry and entry["name"].startswith("assert")):
         return Symptom([Start(failed.input)])
-    count = 1 if signature.startswith(("assertTrue", "assertFalse")) else 2
-    operands = [{"type": type_} for type_ in signature.partition("(")[2][:-1].split(",")[:count]]
+    count = 1 if entry["name"] in ("assertTrue", "assertFalse") else 2
+    operands = entry["inputs"][:count]
     size = len(data) if any(map(is_dynamic, operands)) else 32 * count
     start = Start(failed.input, bytes_mask(len(data), 4, size))
-    return assertion_symptom(replay, [start], decode(operands, data[4:]))
+    return assertion_symptom(replay, [start], names.exact.decode(operands, data[4:]))
 
 
 def deciding_branches(context: CallContext) -> list[Value]:
@@ -266,8 +254,9 @@ def deciding_branches(context: CallContext) -> list[Value]:
     return visit.branches[-3:] if visit else []
 
 
-def failed_soft_assertion(replay: Replay) -> Symptom | None:
+def failed_soft_assertion(names: Names) -> Symptom | None:
     """ds-test's assertions compare in Solidity, and then log their operands."""
+    replay = names.replay
     failed = next(
         (each for each in reversed(replay.contexts) if each.call.soft_failure_step is not None),
         None,
@@ -285,9 +274,10 @@ def failed_soft_assertion(replay: Replay) -> Symptom | None:
     return assertion_symptom(replay, [Start(each) for each in deciding_branches(failed)], texts)
 
 
-def failed_check(replay: Replay) -> Symptom | None:
+def failed_check(names: Names) -> Symptom | None:
     """A revert: the last branch before it has the condition."""
-    if (failed := replay.failed_call) and failed.call.is_short_of_ether and failed.sent:
+    replay = names.replay
+    if (failed := replay.failed_call) and failed.call.status == "OutOfFunds" and failed.sent:
         return Symptom([Start(failed.sent)])
     if not failed or not (branch := failed.last_branch):
         return None
@@ -303,89 +293,17 @@ def failed_check(replay: Replay) -> Symptom | None:
     starts = [Start(each) for each in branches]
     if not (check and check.statement) or not replay.machine.contradictions.isdisjoint(branches):
         return Symptom(starts)  # what the machine computed is not what the EVM did
-    if failed.call.output.startswith(PANIC) and failed.call.output.endswith("11"):
-        return overflow(branch, check.statement) or Symptom([Start(branch)])
-    return Symptom(starts, compared_values(branches[-1], check.statement))
-
-
-def overflow(branch: Value, statement: Statement) -> Symptom | None:
-    signs = {ADD: "+", SUB: "-", MUL: "*"}
-    nearby = (each.value for each in islice(trace_back([Start(branch)]), 30) if not each.detours)
-    for value in nearby:
-        sign = signs.get(value.kind, "")
-        uses = [i for i, word in enumerate(statement.words) if word in (sign, f"{sign}=")]
-        if not sign or not uses or is_guessed(value):
-            continue
-        left, right = (word_text(each.number) for each in value.inputs)
-        values = {}
-        if uses[1:] == [] and statement.words[uses[0]] == "-=":  # + and * may swap their operands
-            before, after = statement.tokens[: uses[0]], statement.tokens[uses[0] + 1 :]
-            values = {statement.source_of(before): left, statement.source_of(after): right}
-        cause = f"It computes {left} {sign} {right}, which doesn't fit its type."
-        return Symptom([Start(each) for each in value.inputs], values, cause)
-    return None
-
-
-def compared_values(branch: Value, check: Statement) -> dict[str, str]:
-    """The two sides of a failed `require(a <= b)` or `if (a > b) revert`, where that is certain."""
-    condition = check.calls[0].arguments[0] if check.calls and check.calls[0].arguments else ()
-    operators = [i for i, t in enumerate(condition) if t.text in ("<", ">", "<=", ">=", "==", "!=")]
-    comparison = without_copies(branch.inputs[0])
-    while comparison.kind == ISZERO and without_copies(comparison.inputs[0]).kind in (
-        ISZERO,
-        LT,
-        GT,
-        SLT,
-        SGT,
-        EQ,
-    ):
-        comparison = without_copies(comparison.inputs[0])
-    is_compound = any(token.text in (*CHOOSING_WORDS, "!") for token in condition)
-    if (
-        len(operators) != 1
-        or is_compound
-        or comparison.kind not in (LT, GT, SLT, SGT, EQ, SUB, XOR)
-    ):
-        return {}
-    if is_guessed(comparison):
-        return {}
-    [index], operands = operators, list(comparison.inputs)
-    operator, sides = condition[index].text, [condition[:index], condition[index + 1 :]]
-    if not all(sides):
-        return {}
-    names = [check.source_of(side) for side in sides]
-    variables = [each for each in operands if not is_constant(each)]
-    constants = [name for name, side in zip(names, sides, strict=True) if looks_constant(side)]
-    if len(variables) == 1 and len(constants) == 1:  # the optimizer may have changed the constant
-        names.remove(constants[0])
-        return {names[0]: word_text(variables[0].number)}
-    if len(variables) < 2:
-        return {}
-    if operator in ("==", "!="):  # solc may swap these operands
-        if "msg.sender" not in names and operands[0].number != operands[1].number:
-            return {" and ".join(names): " and ".join(word_text(each.number) for each in operands)}
-        operands.sort(
-            key=lambda each: (without_copies(each).kind == CALLER) != (names[0] == "msg.sender")
-        )
-    else:
-        holds = check.is_branch  # an `if` that led to a revert held, and a `require` didn't
-        left_is_smaller = operator.startswith("<") == holds
-        as_number = signed if comparison.kind in (SLT, SGT) else int
-        operands.sort(key=lambda each: as_number(each.number), reverse=not left_is_smaller)
-    as_text = "0x{:040x}".format if "msg.sender" in names else word_text
-    return {name: as_text(each.number) for name, each in zip(names, operands, strict=True)}
-
-
-def looks_constant(tokens: Sequence[Token]) -> bool:
-    """Whether an expression holds only literals, types and names in capitals."""
-    words = [token.text for token in tokens if token.is_name]
-    return all(
-        re.fullmatch(r"[A-Z_]\w*|type|max|min|address|ether|days|u?int\d*", w) for w in words
-    )
+    if not failed.call.output.startswith(PANIC) or failed.call.output.endswith("01"):  # `assert`
+        return Symptom(starts, compared_values(branches[-1], check.statement, names))
+    if failed.call.output.endswith("11") and (found := overflow(branch, check.statement)):
+        operation, cause, values = found
+        return Symptom([Start(each) for each in operation.inputs], values, cause)
+    return Symptom([Start(branch)])
 
 
 SYMPTOMS = (
     unmet_event,
+    unmet_call,
     unmet_revert,
     failed_cheatcode_assertion,
     failed_soft_assertion,

@@ -8,11 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import (
-    filterfalse,
-    islice,
-    pairwise,
-)
+from itertools import filterfalse, islice, pairwise
 
 from forge_analysis.integrity.declarations import OBSERVING_CHEATCODE, Declaration, TestCode
 from forge_analysis.integrity.findings import Finding, Weakening

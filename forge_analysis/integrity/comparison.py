@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import (
-    filterfalse,
-    pairwise,
-)
+from itertools import filterfalse, pairwise
 
 from forge_analysis.integrity.bodies import SIMILAR, BodyChange, Versions, likeness
 from forge_analysis.integrity.declarations import (

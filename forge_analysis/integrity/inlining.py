@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
-from itertools import (
-    accumulate,
-    filterfalse,
-)
+from itertools import accumulate, filterfalse
 
 from forge_analysis.integrity.declarations import Declaration, TestCode
 from forge_analysis.integrity.statements import (

@@ -6,11 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import (
-    accumulate,
-    islice,
-    pairwise,
-)
+from itertools import accumulate, islice, pairwise
 
 from forge_analysis.replay.steps import VM_ADDRESS
 from forge_analysis.solidity.outline import Statement

@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import (
-    compress,
-)
+from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
+from forge_analysis.filters import short_filters
 from forge_analysis.input_files import WRITES_OUTSIDE
 from forge_analysis.long_runs.jobs import LongJob
 from forge_analysis.long_runs.side_job import SideJob
@@ -39,7 +38,6 @@ from forge_test_mcp import (
     grouped,
     our_bugs_as_warnings,
     parse_report,
-    short_filters,
     skip_scripts,
 )
 
@@ -226,6 +224,14 @@ class PartialResults:
 
 class WatchedRunner(Runner):
     """Reports forge's progress, and keeps the results that there are if the run doesn't end."""
+
+    def run(self, *args: str, more_filters: Mapping[str, str] | None = None) -> Report:
+        try:
+            return super().run(*args, more_filters=more_filters)
+        except ToolError as error:
+            from forge_analysis.solidity.compile_errors import with_files
+
+            raise with_files(error, self.project) from None
 
     def run_once(
         self, filters: Mapping[str, str], args: Sequence[str], variables: Mapping[str, str]

@@ -11,7 +11,7 @@ from operator import eq
 from forge_analysis.copies import CopyError
 from forge_analysis.diagnosis.stand_ins import StandIns
 from forge_analysis.mutate.compiling import SwitchedBuild
-from forge_analysis.mutate.contracts import BuiltContracts, Layouts
+from forge_analysis.mutate.contracts import BuiltContracts
 from forge_analysis.mutate.differences import Differences
 from forge_analysis.mutate.mutants import Comparison, Undo, name_of
 from forge_analysis.mutate.reach import TRIED_KINDS, Reach, batches_of, selecting, time_limit
@@ -19,6 +19,7 @@ from forge_analysis.mutate.switches import mark_of
 from forge_analysis.mutate.workers import Worker
 from forge_analysis.replay.effects import Effects
 from forge_analysis.replay.steps import ExecutionTrace
+from forge_analysis.solidity.known_layouts import KnownLayouts
 from forge_test_mcp import (
     BuildCopy,
     Status,
@@ -54,7 +55,7 @@ def most_telling(tests: Sequence[TestResult], undo: Undo, count: int) -> list[Te
 
 
 class Comparer:
-    def __init__(self, build: SwitchedBuild, reach: Reach, layouts: Layouts) -> None:
+    def __init__(self, build: SwitchedBuild, reach: Reach, layouts: KnownLayouts) -> None:
         self.build, self.reach, self.layouts = build, reach, layouts
         self.contracts: dict[Worker, BuiltContracts] = {}
 

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from forge_analysis.diagnosis.decoding import decode, event_fields
-from forge_analysis.diagnosis.storage import slot_name
 from forge_analysis.mutate.contracts import BuiltContracts
-from forge_analysis.replay.artifacts import Program, signature_of
+from forge_analysis.replay.artifacts import BUILT_IN_ERRORS, Program, signature_of
+from forge_analysis.replay.decoding import Spelling
 from forge_analysis.replay.effects import Effects, Emission, Slot
 from forge_analysis.replay.steps import EvmCall
-from forge_analysis.replay.variables import CONTENT, StorageNames
+from forge_analysis.replay.variables import StorageNames, undeclared
 from forge_test_mcp import Json, grouped, keccak
-
-BUILT_IN_ERRORS = [
-    {"name": "Error", "inputs": [{"type": "string"}]},
-    {"name": "Panic", "inputs": [{"type": "uint256"}]},
-]
 
 
 def by_selector(entries: list[Json], data: str) -> Json | None:
@@ -45,6 +39,7 @@ class Differences:
         self.now, self.before, self.contracts = now, before, contracts
         self.edited_file = file
         self.deployed, self.labels = now.traces[-1].deployed, now.traces[-1].labels
+        self.spelling = Spelling(self.account_text)
 
     def all(self) -> list[Difference]:
         """A getter would only repeat what is said of storage."""
@@ -53,7 +48,7 @@ class Differences:
         return [*stored, *results, *self.in_events(), *self.in_payments()]
 
     def program_at(self, address: str) -> Program | None:
-        return self.contracts.with_code(self.deployed.get(address, b""))
+        return self.contracts.artifacts.with_code(self.deployed.get(address, b""))
 
     def programs_on(self, account: str) -> list[Program]:
         """Behind a proxy, the last implementation comes first."""
@@ -69,9 +64,6 @@ class Differences:
         if address == self.now.roots[0].address:
             return "the test"
         return self.labels.get(address, address)
-
-    def with_labels(self, texts: Iterable[str]) -> str:
-        return ", ".join(self.labels.get(text, text) for text in texts)
 
     # ── Storage
 
@@ -94,20 +86,21 @@ class Differences:
         for program in programs:
             if not (layout := self.contracts.layout_of(program)):
                 continue
-            names = StorageNames(layout, self.preimages, self.account_text)
+            spelling = Spelling(self.account_text, layout.enums)
+            names = StorageNames(layout, layout.variables, self.preimages, spelling)
             variables = names.variables_in(slot.number)
             changed = [each for each in variables if each.bits_of(now) != each.bits_of(before)]
             for each in changed:
-                name = each.name if is_edited else f"{self.contracts.name_of(program)}.{each.name}"
-                if each.type is CONTENT:
+                name = each.name if is_edited else f"{program.name}.{each.name}"
+                if each.head is not None:
                     yield Difference(name, f"{name} ends with other content")
                 else:
-                    one, other = (names.text_of(each.type, each.bits_of(w)) for w in (now, before))
+                    one, other = (each.text_in(w, spelling) for w in (now, before))
                     yield Difference(name, f"{name} ends as {one}, and was {other}")
             if changed:
                 return
-        owner = self.contracts.name_of(programs[0]) if programs else slot.account
-        name = f"{slot_name(slot.number)} of {owner}"
+        owner = programs[0].name if programs else slot.account
+        name = f"{undeclared(slot.number).name} of {owner}"
         yield Difference(name, f"{name} ends as {now:#x}, and was {before:#x}")
 
     # ── Results and reverts
@@ -132,15 +125,14 @@ class Differences:
             yield OTHER_CALLS
 
     def applied(self, entry: Json, data: str) -> str:
-        arguments = decode(entry["inputs"], bytes.fromhex(data[10:]))
-        return f"{entry['name']}({self.with_labels(arguments)})"
+        return self.spelling.applied(entry, bytes.fromhex(data[10:]))
 
     def ending(self, call: EvmCall, function: Json | None, abi: list[Json]) -> str:
         if call.output == "0x":
             return "nothing" if call.ok else "no data"
         if call.ok and function:
-            values = decode(function["outputs"], bytes.fromhex(call.output[2:]))
-            return self.with_labels(values) if len(values) == 1 else f"({self.with_labels(values)})"
+            values = self.spelling.decode(function["outputs"], bytes.fromhex(call.output[2:]))
+            return values[0] if len(values) == 1 else f"({', '.join(values)})"
         errors = [*BUILT_IN_ERRORS, *(each for each in abi if each["type"] == "error")]
         error = None if call.ok else by_selector(errors, call.output)
         return self.applied(error, call.output) if error else call.output
@@ -174,9 +166,7 @@ class Differences:
 
     def event_text(self, event: Emission) -> str:
         program = self.program_at(event.code)
-        name, fields = event_fields(event.log, program.events if program else {})
-        texts = (f"{field}: {self.labels.get(text, text)}" for field, text in fields.items())
-        return f"{name}({', '.join(texts)})"
+        return self.spelling.event(event.log, program.events if program else {})
 
     def in_payments(self) -> Iterator[Difference]:
         for account in self.now.received | self.before.received:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from forge_analysis.changes import Base
 from forge_analysis.copies import CopyError
+from forge_analysis.filters import short_filters
 from forge_analysis.mutate.answer import Answer, not_run, summary_of, surviving_lines
 from forge_analysis.mutate.comparing import Comparer
 from forge_analysis.mutate.compiling import Compiler
-from forge_analysis.mutate.contracts import Layouts
+from forge_analysis.mutate.contracts import files_that_use
 from forge_analysis.mutate.effect import check_that_edits_run, check_the_build
 from forge_analysis.mutate.layout import ResolvedTree
 from forge_analysis.mutate.limits import check_lines, within_limits
@@ -36,6 +37,7 @@ from forge_analysis.mutate.witnesses import Witnesses
 from forge_analysis.mutate.workers import BRIEFLY, Pool, Worker
 from forge_analysis.mutate.workspace import Original, Workspace, private_home
 from forge_analysis.run_tests import DiagnosedRun, diagnosed_verdict
+from forge_analysis.solidity.known_layouts import KnownLayouts
 from forge_analysis.solidity.syntax import syntax_trees
 from forge_test_mcp import (
     CAVEATS,
@@ -57,7 +59,6 @@ from forge_test_mcp import (
     glob_of,
     join_first_few,
     require_a_verdict,
-    short_filters,
     skip_scripts,
 )
 
@@ -208,9 +209,10 @@ class MutationRun:
         basis = basis_of(original, (self.filters, self.runner.runs, self.seed))
         workspace, skips = Workspace(original, home / "copy"), self.skips()
         job.stage = f"compiling {len(mutants)} mutants"
-        layouts = Layouts(self.project, self.tree)
+        layouts = KnownLayouts(self.project, self.tree)
         with ThreadPoolExecutor(1) as beside:  # solc compiles on one core
-            beside.submit(layouts.prepare_for, {m.file for m in mutants if isinstance(m, Undo)})
+            edited = {each.file for each in mutants if isinstance(each, Undo)}
+            beside.submit(layouts.prepare, files_that_use(edited, self.tree))
             build = Compiler(workspace, skips).build(mutants)
         pool = Pool(workspace, build.texts, skips, self.args["fuzz_runs"], self.seed)
         check_the_build(pool.workers[0], build)

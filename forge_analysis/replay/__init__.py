@@ -6,5 +6,8 @@ artifacts      the program that a call ran, and the source point of each instruc
 walk           a test's calls and steps as one sequence of events
 backtrace      consumes a walk, by the rules in following, reverts and merged_checks
 machine        consumes a walk, and makes the records in values
+cheats         the pranks and the block that cheatcodes have set, for the machine
 replay         one walk through both
+names          the source's names for what it saw, by variables for slots and decoding for values
+effects        what a test left behind, without a replay
 """

@@ -13,18 +13,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
-from itertools import (
-    filterfalse,
-)
+from functools import cache, cached_property, lru_cache
+from itertools import chain, filterfalse
 from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 
 from forge_analysis.replay.opcodes import PUSH0, PUSH32
-from forge_analysis.replay.source_points import UNKNOWN, Line, SourcePoint, Stack
+from forge_analysis.replay.source_points import UNKNOWN, SourcePoint, Stack
 from forge_analysis.replay.steps import EvmCall
-from forge_analysis.solidity.outline import Outline, Statement
+from forge_analysis.solidity.outline import Outline, Statement, outline_of
 from forge_analysis.solidity.paths import MOCK
 from forge_analysis.solidity.tokens import Span
 from forge_test_mcp import (
@@ -32,8 +30,9 @@ from forge_test_mcp import (
     Json,
     SourceTree,
     TestId,
+    artifacts_in,
     bytecode_of,
-    cached_artifacts,
+    cache_file,
     holds_tests,
     keccak,
     methods_of,
@@ -48,11 +47,12 @@ DEPLOYS = re.compile(r"\bnew\s+(?!bytes\b|string\b)[\w.]+\s*[({]|\.creationCode\
 
 def decode_source_map(source_map: str) -> Iterator[tuple[int, int, int]]:
     """The start, length and file of each instruction. An empty field repeats the one before."""
-    fields = [0, 0, -1]
+    last = 0, 0, -1
     for entry in source_map.split(";"):
-        for index, value in enumerate(entry.split(":")[:3] if entry else ()):
-            fields[index] = int(value) if value else fields[index]
-        yield fields[0], fields[1], fields[2]
+        if entry:
+            start, length, file, *_ = f"{entry}::".split(":")
+            last = int(start or last[0]), int(length or last[1]), int(file or last[2])
+        yield last
 
 
 def instruction_starts(code: bytes) -> Iterator[int]:
@@ -60,6 +60,12 @@ def instruction_starts(code: bytes) -> Iterator[int]:
     while pc < len(code):
         yield pc
         pc += 1 + (code[pc] - PUSH0 if PUSH0 <= code[pc] <= PUSH32 else 0)  # a PUSH carries data
+
+
+@lru_cache(maxsize=24)  # from one call to the next, most contracts stay as they are
+def ranges_by_pc(code: bytes, source_map: bytes) -> dict[int, tuple[int, int, int]]:
+    ranges = decode_source_map(source_map.decode())
+    return dict(zip(instruction_starts(code), ranges, strict=False))
 
 
 SHIFTS_TRIED, RANGES_TO_CONFIRM_A_SHIFT = 5, 3
@@ -128,31 +134,46 @@ def signature_of(entry: Json) -> str:
     return f"{entry['name']}({','.join(map(type_of, entry['inputs']))})"
 
 
+BUILT_IN_ERRORS: list[Json] = [
+    {"name": "Error", "inputs": [{"type": "string"}]},
+    {"name": "Panic", "inputs": [{"type": "uint256"}]},
+]
+
+
+def abi_in(artifact: Path) -> list[Json]:
+    """Without parsing the rest, which is most of the file."""
+    found = search_file(artifact, rb'(?s)\A\{\s*"abi":\s*(\[.*?\]),\s*"bytecode"')
+    return list(json.loads(found or b"[]"))
+
+
 class Program:
     """An artifact's creation or runtime code, and the point of each of its instructions."""
 
     def __init__(self, artifacts: Artifacts, path: Path, part: str, code: bytes) -> None:
         self.artifacts, self.path, self.part, self.code = artifacts, path, part, code
         self.point = cache(self.find_point)
+        self.point_at = cache(self.find_point_at)
         self.translator = cache(self.find_translator)
-        self.lines_run_with = cache(self.find_lines)
         self.callees = cache(self.find_callees)
 
     @cached_property
     def source_ranges(self) -> dict[int, tuple[int, int, int]]:
         """By pc: the start, the length and the file's id."""
         pattern = rb'"%b":\s*\{[^{]*?"sourceMap":\s*"([^"]*)"' % self.part.encode()
-        ranges = decode_source_map((search_file(self.path, pattern) or b"").decode())
-        return dict(zip(instruction_starts(self.code), ranges, strict=False))
+        return ranges_by_pc(self.code, search_file(self.path, pattern) or b"")
 
     @cached_property
     def statements_with_code(self) -> set[Statement | None]:
         one_of_each = {where: pc for pc, where in self.source_ranges.items()}.values()
         return {point.statement for point in map(self.point, one_of_each) if point}
 
-    @cached_property
+    @property
+    def name(self) -> str:
+        return self.artifacts.contracts[self.path][1]
+
+    @property
     def abi(self) -> list[Json]:
-        return list(read_json(self.path).get("abi", ()))
+        return self.artifacts.abi_of(self.path)
 
     @cached_property
     def events(self) -> dict[int, Json]:
@@ -162,7 +183,7 @@ class Program:
 
     @cached_property
     def function_names(self) -> dict[str, str]:
-        methods = methods_of(self.path)
+        methods = self.artifacts.methods_of(self.path)
         return {f"0x{selector}": name.partition("(")[0] for name, selector in methods.items()}
 
     def find_translator(self, file_id: int, outline: Outline) -> Callable[[int], int]:
@@ -174,6 +195,9 @@ class Program:
 
     def find_point(self, pc: int) -> SourcePoint | None:
         start, _, file_id = self.source_ranges.get(pc, (0, 0, -1))
+        return self.point_at(file_id, start)
+
+    def find_point_at(self, file_id: int, start: int) -> SourcePoint | None:
         if not (file := self.artifacts.source_of(self.path, file_id)):  # generated by the compiler
             return None
         outline = self.artifacts.outline(file)
@@ -205,18 +229,6 @@ class Program:
             or call.receiver in ("", "super", callee.member.owner.name)
         ]
 
-    def find_lines(self, point: SourcePoint, depth: int = 2) -> set[Line]:
-        """The lines that ran if this did. Optimized code maps few of them, so take its block."""
-        if not (self.artifacts.optimized and point.member.is_function):
-            return {point.line}
-        lines = set()
-        for each in point.block():
-            lines |= each.lines
-            for callee in self.callees(each) if depth else ():
-                if first := callee.next_statement:  # it may be inlined without a trace
-                    lines |= self.lines_run_with(first, depth - 1)
-        return lines
-
     @property
     def source_files(self) -> Iterable[str]:
         """All that it was compiled from."""
@@ -235,7 +247,6 @@ class Program:
                 if member.is_function:
                     start = SourcePoint(outline, member, member.tokens[0].start, None)
                     found.setdefault(member.name, []).append(start)
-        self.artifacts.functions_seen |= found
         return found
 
 
@@ -245,7 +256,11 @@ class Artifacts:
     def __init__(self, tree: SourceTree, since: float) -> None:
         root, config = tree.root, tree.config
         self.tree, self.root, self.config, self.since = tree, root, config, since
-        self.builds = cached_artifacts(root, config)
+        built = artifacts_in(read_json(cache_file(root, config)), root / config["out"])
+        self.builds = {each.path: each.record["build_id"] for each in built}
+        self.contracts = {each.path: (each.file, each.name) for each in built}
+        self.abi_of, self.methods_of = cache(abi_in), cache(methods_of)
+        self.with_code = cache(self.find_deployed)
         self.relinked = bool(config.get("dynamic_test_linking"))
         self.via_ir = bool(config.get("via_ir"))
         self.optimized = self.via_ir or config.get("optimizer")
@@ -257,29 +272,26 @@ class Artifacts:
         self.is_suspectable = cache(self.is_production_code)
         self.source_of = cache(self.find_source)
         self.build_info = cache(read_json)
-        self.functions_seen: dict[str, list[SourcePoint]] = {}  # by name, in the programs that ran
 
     def is_production_code(self, file: str) -> bool:
         return not (self.is_test(file) or FRAMEWORK.search(file) or MOCK.search(file))
 
     @cached_property
-    def error_names(self) -> dict[bytes, str]:
-        """By selector."""
-        abis = {
-            search_file(path, rb'(?s)\A\{\s*"abi":\s*(\[.*?\]),\s*"bytecode"')
-            for path in self.builds
-        }
-        entries = (entry for abi in abis if abi and b'"error"' in abi for entry in json.loads(abi))
-        errors = {
-            signature_of(entry): entry["name"] for entry in entries if entry["type"] == "error"
-        }
-        return {keccak(signature.encode())[:4]: name for signature, name in errors.items()}
+    def errors(self) -> dict[bytes, Json]:
+        """By selector, each one's entry in an ABI."""
+        entries = (entry for path in self.builds for entry in self.abi_of(path))
+        errors = (*BUILT_IN_ERRORS, *(entry for entry in entries if entry["type"] == "error"))
+        return {keccak(signature_of(entry).encode())[:4]: entry for entry in errors}
 
-    @cached_property
-    def signatures(self) -> dict[str, str]:
-        """By selector, without its 0x."""
-        methods = (each for path in self.builds for each in methods_of(path).items())
-        return {selector: signature for signature, selector in methods}
+    def function(self, selector: str, first: Iterable[Path] = ()) -> Json | None:
+        """Its entry in the ABI of one of these artifacts, or else of any."""
+        for path in chain(first, self.builds):
+            for signature, known in self.methods_of(path).items():
+                if known == selector[2:]:
+                    entries = (each for each in self.abi_of(path) if each["type"] == "function")
+                    if entry := next((e for e in entries if signature_of(e) == signature), None):
+                        return entry
+        return None
 
     def isolates(self, test: TestId) -> bool:
         """Whether `isolate` is on for a test: by a comment on it or its suite, or in the config."""
@@ -301,7 +313,7 @@ class Artifacts:
         with suppress(OSError):
             edited = self.since < (self.root / file).stat().st_mtime <= time.time()
             if file.endswith(".sol") and not edited:
-                return Outline(file, read_text(self.root / file))
+                return outline_of(file, read_text(self.root / file))
         return Outline(file, "")
 
     def find_source(self, artifact: Path, file_id: int) -> str:
@@ -321,6 +333,11 @@ class Artifacts:
     def read_programs(self, part: str) -> list[Program]:
         codes = {path: bytecode_of(path, part) for path in self.builds}
         return [Program(self, path, part, code) for path, code in codes.items() if code]
+
+    def find_deployed(self, code: bytes) -> Program | None:
+        """Immutables change some bytes of the code, but never its length."""
+        alike = [each for each in self.programs("deployedBytecode") if len(each.code) == len(code)]
+        return max(alike, key=lambda each: sum(map(eq, each.code, code)), default=None)
 
     def program_of(self, call: EvmCall, deployed: Mapping[str, bytes]) -> Program | None:
         if call.creates:

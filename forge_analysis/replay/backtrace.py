@@ -6,9 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import (
-    takewhile,
-)
+from itertools import takewhile
 
 from forge_analysis.replay.artifacts import Program
 from forge_analysis.replay.following import Instruction, follow

@@ -7,18 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from forge_analysis.replay.backtrace import Backtrace
-from forge_analysis.replay.machine import VM_STORE, Machine
-from forge_analysis.replay.steps import NOT_CONTRACTS, VM_ADDRESS, EvmCall, ExecutionTrace, Log
+from forge_analysis.replay.cheats import REPLACES_STORAGE, ROLLBACKS, Cheats, cheatcode_of
+from forge_analysis.replay.machine import Machine
+from forge_analysis.replay.steps import NOT_CONTRACTS, EvmCall, ExecutionTrace, Log
+from forge_analysis.replay.variables import first_slot_of_content
 from forge_analysis.replay.walk import walk
-from forge_test_mcp import keccak, selectors
-
-# After these, what a slot was last seen to hold says nothing about what it holds.
-REPLACES_STORAGE = selectors(
-    *(f"revertTo{rest}(uint256)" for rest in ("", "AndDelete", "State", "StateAndDelete")),
-    *("selectFork(uint256)", "rollFork(uint256)", "loadAllocs(string)"),
-    *("createSelectFork(string)", "createSelectFork(string,uint256)"),
-    *("copyStorage(address,address)", "cloneAccount(address,address)"),
-)
 
 
 class Slot(NamedTuple):
@@ -81,11 +74,10 @@ class Effects:
         self.code_of.setdefault(frame.account, {})[call.address] = None
         if frame.is_kept and call.value and not call.delegates:
             self.received[call.address] += call.value
-        if call.address == VM_ADDRESS.lower():
-            self.is_reliable &= not call.data.startswith(REPLACES_STORAGE)
-            if frame.is_kept and call.data.startswith(VM_STORE):
-                account, slot, word = (int(call.data[at : at + 64], 16) for at in (10, 74, 138))
-                self.written[Slot(f"0x{account:040x}", slot)] = word
+        cheatcode = cheatcode_of(call)
+        self.is_reliable &= cheatcode.name not in (*ROLLBACKS, *REPLACES_STORAGE)
+        if frame.is_kept and cheatcode.name == "store":
+            self.written[Slot(cheatcode.account, cheatcode.word(1))] = cheatcode.word(2)
 
     def record(self, frame: Frame, step: int) -> None:
         call = frame.call
@@ -112,13 +104,10 @@ class Effects:
 
     def preimages(self) -> dict[int, bytes]:
         """By their hashes. The optimizer works out that of an array's own slot beforehand."""
-        found = {}
-        for slot in self.at_first:
-            data = slot.number.to_bytes(32)
-            found[int.from_bytes(keccak(data))] = data
+        found = {first_slot_of_content(slot): slot.to_bytes(32) for _, slot in self.at_first}
         for trace in self.traces:
             backtrace = Backtrace({}, "")
-            machine = Machine(backtrace, trace.deployed, None, isolates=False)
+            machine = Machine(backtrace, trace.deployed, Cheats({}, 0, ()), None, isolates=False)
             for root in (call for call in trace.calls if not call.depth):
                 for event in walk(root, lambda _: None):
                     backtrace.consume(event)

@@ -2,7 +2,7 @@
 
 forge lists each step's opcode, but not the stack. The machine takes no decisions: every jump goes
 where forge says it went. Calldata, return data and storage come from forge too. What it can't
-know, such as the time or the gas that is left, it marks as guessed.
+know, such as a balance or the gas that is left, it marks as guessed.
 """
 
 from __future__ import annotations
@@ -11,13 +11,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 from forge_analysis.replay.artifacts import Program
 from forge_analysis.replay.backtrace import Backtrace
+from forge_analysis.replay.cheats import (
+    REPLACES_STORAGE,
+    ROLLBACKS,
+    SNAPSHOTS,
+    Cheats,
+    cheatcode_of,
+)
 from forge_analysis.replay.opcodes import (
+    ADDRESS,
     ARITHMETIC,
     ASK_ABOUT_SOMETHING,
     ASK_THE_ENVIRONMENT,
     BALANCE,
     CALLER,
     DUP1,
+    EXTCODESIZE,
     JUMP,
     JUMPI,
     KECCAK256,
@@ -26,6 +35,7 @@ from forge_analysis.replay.opcodes import (
     PUSH0,
     PUSH32,
     RETURNDATACOPY,
+    RETURNDATASIZE,
     REVERT,
     SELFBALANCE,
     SLOAD,
@@ -37,14 +47,7 @@ from forge_analysis.replay.opcodes import (
     signed,
 )
 from forge_analysis.replay.source_points import SourcePoint, Stack
-from forge_analysis.replay.steps import (
-    NOT_CONTRACTS,
-    PRANK,
-    START_PRANK,
-    STOP_PRANK,
-    VM_ADDRESS,
-    EvmCall,
-)
+from forge_analysis.replay.steps import NOT_CONTRACTS, VM_ADDRESS, EvmCall
 from forge_analysis.replay.values import (
     COPIED,
     GUESSED,
@@ -59,18 +62,17 @@ from forge_analysis.replay.values import (
     Emitted,
     OutgoingCall,
     Payment,
-    Prank,
     Region,
     Value,
     Visit,
 )
 from forge_analysis.replay.walk import Entered, Event, Executed
-from forge_test_mcp import keccak, selectors
+from forge_test_mcp import keccak
 
 PAYMENTS_FOLLOWED = 4
 BOUND = ("bound", "_bound")
 LONGEST_HASHED = 4096  # hashing in Python is slow
-VM_LOAD, VM_STORE = selectors("load(address,bytes32)", "store(address,bytes32,bytes32)")
+AFTER_AN_EXPECTED_REVERT = bytes(8192)  # what forge returns in its place
 
 
 class Machine:
@@ -80,12 +82,13 @@ class Machine:
         self,
         backtrace: Backtrace,
         deployed: Mapping[str, bytes],
+        cheats: Cheats,
         set_up: Machine | None,
         isolates: bool,
     ) -> None:
-        self.backtrace, self.deployed = backtrace, deployed
+        self.backtrace, self.deployed, self.cheats = backtrace, deployed, cheats
         self.isolates = isolates  # each call that the test makes is a transaction of its own
-        self.forgotten: dict[object, Value] = {}  # the transient slots that `isolate` cleared
+        self.forgotten: dict[object, Value] = {}  # writes that `isolate` or a snapshot took back
         self.contradictions: set[Value] = set()  # branches that went the other way than computed
         self.time: int = set_up.time if set_up else 0
         self.began = self.time
@@ -93,18 +96,23 @@ class Machine:
         self.contexts: list[CallContext] = list(set_up.contexts) if set_up else []  # all so far
         self.activations: list[Activation] = list(set_up.activations) if set_up else []
         self.payments: list[Value] = list(set_up.payments) if set_up else []
+        self.accesses: list[Value] = list(set_up.accesses) if set_up else []  # of storage
+        self.preimages: dict[int, bytes] = dict(set_up.preimages) if set_up else {}  # by hash
+        self.snapshots: dict[int, dict[object, Value]] = dict(set_up.snapshots) if set_up else {}
+        self.created: dict[str, Region] = dict(set_up.created) if set_up else {}  # their code
         self.journal: list[tuple[object, Value | None]] = []  # to undo a call that reverts
         self.running: list[CallContext] = []
+        self.last_root: EvmCall | None = None
         self.events: list[Emitted] = []
-        self.preimages: dict[int, bytes] = {}  # by their hashes
-        self.prank: Prank | None = set_up.prank if set_up else None
         # Each running `bound` and its arguments, by its return address.
         self.in_bound: dict[Value, tuple[Activation, list[Value]]] = {}
         self.returned: list[tuple[Activation, Value]] = []  # by each `bound`
         self.handlers: dict[int, Callable[[CallContext, Executed], None]] = {
             **dict.fromkeys(ARITHMETIC, self.calculate),
             **dict.fromkeys((*ASK_ABOUT_SOMETHING, *ASK_THE_ENVIRONMENT), self.guess),
-            **dict.fromkeys((0x30, CALLER, 0x34, 0x36, 0x38, 0x3D), self.describe_call),
+            **dict.fromkeys(
+                (ADDRESS, CALLER, 0x34, 0x36, 0x38, RETURNDATASIZE), self.describe_call
+            ),
             **dict.fromkeys((0x35, 0x51), self.load_word),
             **dict.fromkeys((0x52, 0x53), self.store_word),
             **dict.fromkeys((0x37, 0x39, 0x3C, RETURNDATACOPY, 0x5E), self.copy_bytes),
@@ -141,17 +149,18 @@ class Machine:
         parent = self.running[-1] if self.running else None
         context = CallContext(call, program, parent)
         context.began, context.journal_length = self.time, len(self.journal)
+        if not parent and self.last_root and not self.last_root.ok:
+            self.cheats.block.clear()  # forge may have kept or dropped a `vm.warp` in it
+        self.last_root = self.last_root if parent else call
         self.running.append(context)
         self.contexts.append(context)
         if not parent or self.is_isolated(context):
             self.end_transaction(by_isolation=bool(parent))
-        if (
-            (prank := self.prank)
-            and prank.depth == call.depth
-            and call.address not in NOT_CONTRACTS
-        ):
-            context.sender = prank.sender
-            self.prank = prank if prank.lasts else None
+        is_deployed_by_forge = parent and parent.call.address == VM_ADDRESS.lower()
+        context.prank = self.cheats.prank_of(
+            call, parent.call.depth if parent and is_deployed_by_forge else call.depth
+        )
+        context.is_expected_to_revert = self.cheats.takes_the_expectation(call)
         outgoing = parent.outgoing if parent else None
         data = bytes.fromhex(call.data[2:])
         context.input = self.as_reported(data, outgoing.input if outgoing else None)
@@ -186,7 +195,8 @@ class Machine:
         """Bytes that forge reported, with the history of those that the machine computed."""
         is_aligned = computed and computed.kind == READ and computed.detail.size == len(data)
         kind = COPIED if is_aligned else OPAQUE
-        value = self.new(int.from_bytes(data), kind, [computed] if computed else [])
+        inputs = [computed] if computed else []
+        value = self.new(int.from_bytes(data), kind, inputs, detail=self.running[-1])
         value.is_reported = True
         return value
 
@@ -195,6 +205,8 @@ class Machine:
         call, data = context.call, bytes.fromhex(context.call.output[2:])
         if call.address == VM_ADDRESS.lower():
             self.apply_cheatcode(context)
+        if call.creates and call.ok and context.output:
+            self.created[call.address] = context.output.detail
         # What a cheatcode or a precompile returns depends on all of its input.
         context.output = self.as_reported(data, context.output or context.input)
         while not call.ok and len(self.journal) > context.journal_length:
@@ -206,31 +218,39 @@ class Machine:
         self.running.pop()
         context.ended = self.time
         if (parent := context.parent) and (outgoing := parent.outgoing):
-            parent.returndata, parent.outgoing = Buffer(), None
-            if not (call.creates and call.ok):
-                parent.returndata.write(0, len(data), context.output)
-            size = min(outgoing.output_size, len(data))
-            parent.memory.write(outgoing.output_offset, size, self.read(parent.returndata, 0, size))
-            result = int(call.address, 16) if call.creates else 1
-            why = context.sent if call.is_short_of_ether else context.last_branch
-            failure = [why] if why and not call.ok else []
-            parent.stack.append(self.new(result if call.ok else 0, OPAQUE, failure))
+            self.return_to(parent, outgoing, context, context.output)
+
+    def return_to(
+        self, parent: CallContext, outgoing: OutgoingCall, callee: CallContext, output: Value
+    ) -> None:
+        call, size = callee.call, len(callee.call.output) // 2 - 1
+        result = (int(call.address, 16) if call.creates else 1) if call.ok else 0
+        if callee.is_expected_to_revert and not call.ok and call not in self.backtrace.path:
+            result, size, output = 1, len(AFTER_AN_EXPECTED_REVERT), self.new(0, PUSH0)
+        parent.returndata, parent.outgoing = Buffer(), None
+        if not (call.creates and call.ok):
+            parent.returndata.write(0, size, output)
+        size = min(outgoing.output_size, size)
+        parent.memory.write(outgoing.output_offset, size, self.read(parent.returndata, 0, size))
+        why = callee.sent if call.status == "OutOfFunds" else callee.last_branch
+        parent.stack.append(self.new(result, OPAQUE, [why] if why and not result else [], callee))
 
     def apply_cheatcode(self, context: CallContext) -> None:
-        data = context.call.data
-        if data.startswith(PRANK + START_PRANK):
-            self.prank = Prank(
-                int(data[10:74], 16), context.call.depth, data.startswith(START_PRANK)
-            )
-        elif data.startswith(STOP_PRANK):
-            self.prank = None
-        elif data.startswith((VM_LOAD, VM_STORE)):
-            target, slot, word = (self.read(context.calldata, at, 32) for at in (4, 36, 68))
-            address = f"0x{target.number:040x}"
-            if context.call.data.startswith(VM_STORE):
-                self.write_slot(SSTORE, address, slot, word)
-            elif len(context.call.output) == len("0x") + 64:
-                loaded = self.read_slot(SLOAD, address, slot, int(context.call.output, 16))
+        call, cheatcode = context.call, cheatcode_of(context.call)
+        self.cheats.apply(call)
+        name = cheatcode.name if call.ok else ""
+        if name in SNAPSHOTS:
+            self.snapshots[int(call.output, 16)] = dict(self.storage)
+        elif name in (*ROLLBACKS, *REPLACES_STORAGE):
+            kept = self.snapshots.get(cheatcode.word(0), {}) if name in ROLLBACKS else {}
+            self.forgotten |= {k: v for k, v in self.storage.items() if kept.get(k) is not v}
+            self.storage = dict(kept)
+        elif name in ("load", "store"):
+            slot, word = (self.read(context.calldata, at, 32) for at in (36, 68))
+            if name == "store":
+                self.write_slot(SSTORE, cheatcode.account, slot, word).is_reported = True
+            else:
+                loaded = self.read_slot(SLOAD, cheatcode.account, slot, int(call.output, 16))
                 context.memory.write(0, 32, loaded)
                 context.output = self.read(context.memory, 0, 32)
 
@@ -242,7 +262,9 @@ class Machine:
             self.move_to(context, points)
         stack, opcode = context.stack, step.opcode
         try:
-            if PUSH0 <= opcode <= PUSH32:
+            if opcode == PUSH32:
+                stack.append(self.push_word(context, step.pc + 1))
+            elif PUSH0 <= opcode < PUSH32:
                 data = context.code[step.pc + 1 : step.pc + 1 + opcode - PUSH0]
                 stack.append(self.new(int.from_bytes(data), PUSH0))
             elif DUP1 <= opcode < SWAP1:  # this is how a statement reads a variable
@@ -260,6 +282,19 @@ class Machine:
                 self.handlers[opcode](context, step)
         except IndexError:  # the EVM's stack underflowed too, and ended the call
             context.code = b""
+
+    def push_word(self, context: CallContext, at: int) -> Value:
+        """An immutable is read from the code that its constructor returned."""
+        number, code = (
+            int.from_bytes(context.code[at : at + 32]),
+            self.created.get(context.call.address),
+        )
+        is_immutable = context.program and not any(context.program.code[at : at + 32])
+        if not (code and is_immutable) or context.call.creates:
+            return self.new(number, PUSH0)
+        value = self.new(number, READ, detail=code._replace(offset=code.offset + at, size=32))
+        value.is_reported = True
+        return value
 
     def move_to(self, context: CallContext, points: Stack) -> None:
         """Keep one activation for each frame of the backtrace."""
@@ -308,23 +343,26 @@ class Machine:
             inputs += [each for each in self.payments if account in each.detail][
                 -PAYMENTS_FOLLOWED:
             ]
-        number = len(self.deployed.get(account, b"")) if step.opcode == 0x3B else 1
-        context.stack.append(self.new(number, GUESSED, inputs, detail=step.opcode))
+        number = len(self.deployed.get(account, b"")) if step.opcode == EXTCODESIZE else 1
+        block = self.cheats.block if self.cheats.knows_the_block else {}
+        value = self.new(block.get(step.opcode, number), GUESSED, inputs, detail=step.opcode)
+        value.is_reported = step.opcode in block
+        context.stack.append(value)
 
     def describe_call(self, context: CallContext, step: Executed) -> None:
         outer = context
         while not outer.is_own_contract and outer.parent:  # a delegatecall keeps these
             outer = outer.parent
         number = {
-            0x30: int(context.address, 16),  # ADDRESS
+            ADDRESS: int(context.address, 16),
             CALLER: outer.sender,
             0x34: outer.call.value,  # CALLVALUE
             0x36: 0 if context.call.creates else len(context.calldata.data),  # CALLDATASIZE
             0x38: len(context.code),  # CODESIZE
-            0x3D: len(context.returndata.data),  # RETURNDATASIZE
+            RETURNDATASIZE: len(context.returndata.data),
         }[step.opcode]
         inputs = [outer.sent] if step.opcode == 0x34 and outer.sent else []
-        context.stack.append(self.new(number, step.opcode, inputs))
+        context.stack.append(self.new(number, step.opcode, inputs, detail=outer))
 
     def load_word(self, context: CallContext, step: Executed) -> None:
         buffer = context.calldata if step.opcode == 0x35 else context.memory
@@ -367,47 +405,55 @@ class Machine:
             context.stack.append(self.new(digest, KECCAK256, [data]))
 
     def access(self, kind: int, address: str, slot: int) -> tuple[object, Access]:
-        key = (kind in (TLOAD, TSTORE), address, slot)
+        key, context = (kind in (TLOAD, TSTORE), address, slot), self.running[-1]
         if not (last := self.storage.get(key)):
-            return key, Access(address, slot, None, 0)
+            return key, Access(address, slot, context)
         last_write = last if last.kind in (SSTORE, TSTORE) else last.detail.last_write
-        return key, Access(address, slot, last_write, last.number)
+        return key, Access(address, slot, context, last, last_write, last.number)
 
     def read_slot(self, kind: int, address: str, slot: Value, reported: int | None) -> Value:
         key, access = self.access(kind, address, slot.number)
         if reported not in (None, access.before):  # it was written where we saw no steps
-            access = Access(address, slot.number, None, reported or 0)
+            access = Access(address, slot.number, access.context, before=reported or 0)
         value = self.storage[key] = self.new(access.before, kind, [slot], access)
+        value.is_reported = reported is not None
+        self.accesses.append(value)
         return value
 
-    def write_slot(
-        self,
-        kind: int,
-        address: str,
-        slot: Value,
-        word: Value,
-        reported: tuple[int, int | None] | None = None,
-    ) -> None:
+    def write_slot(self, kind: int, address: str, slot: Value, word: Value) -> Value:
         key, access = self.access(kind, address, slot.number)
-        number, before = reported or (word.number, None)
         self.journal.append((key, self.storage.get(key)))
-        access = access if before is None else access._replace(before=before)
-        self.storage[key] = self.new(number, kind, [slot, word], access)
-        self.storage[key].is_reported = reported is not None
+        value = self.storage[key] = self.new(word.number, kind, [slot, word], access)
+        self.accesses.append(value)
+        return value
+
+    def take_slot(self, context: CallContext, step: Executed) -> Value:
+        """With the number that forge reported, which is right even where a key was guessed."""
+        slot = context.stack.pop()
+        if step.number in context.call.slots:
+            slot = self.new(context.call.slots[step.number], COPIED, [slot])
+            slot.is_reported = True
+        if slot.number >> 64 and context.program and context.program.artifacts.optimized:
+            # The optimizer hashes a constant key itself, but still writes it to memory.
+            key = context.memory.read(0, 64)
+            self.preimages[int.from_bytes(keccak(key))] = key
+        return slot
 
     def load_slot(self, context: CallContext, step: Executed) -> None:
         reported, _ = context.call.storage.get(step.number, (None, None))
-        context.stack.append(
-            self.read_slot(step.opcode, context.address, context.stack.pop(), reported)
-        )
+        slot = self.take_slot(context, step)
+        context.stack.append(self.read_slot(step.opcode, context.address, slot, reported))
 
     def store_slot(self, context: CallContext, step: Executed) -> None:
-        slot, word = context.stack.pop(), context.stack.pop()
-        self.write_slot(
-            step.opcode, context.address, slot, word, context.call.storage.get(step.number)
-        )
+        """forge reports every change of storage, so a write that it omits changed nothing."""
+        slot, word = self.take_slot(context, step), context.stack.pop()
+        write = self.write_slot(step.opcode, context.address, slot, word)
+        if step.opcode == SSTORE:
+            unchanged = (write.detail.before if write.detail.last else word.number), None
+            write.number, before = context.call.storage.get(step.number, unchanged)
+            write.detail = write.detail._replace(before=write.number if before is None else before)
+            write.is_reported = step.number in context.call.storage
         if context.visit:
-            context.visit.slots_written = tuple({slot.number, *context.visit.slots_written[:1]})
             context.visit.activation.has_effects = True
 
     def emit(self, context: CallContext, step: Executed) -> None:

@@ -18,8 +18,10 @@ def does_work(opcode: int) -> bool:
 WORD_MASK = 2**256 - 1
 ADD, MUL, SUB, DIV, LT, GT, SLT, SGT, EQ, ISZERO = 1, 2, 3, 4, 0x10, 0x11, 0x12, 0x13, 0x14, 0x15
 DIVISIONS = range(4, 8)  # DIV, SDIV, MOD and SMOD
+SDIV, SMOD = 5, 7
 SIGNEXTEND, AND, OR, XOR, SHL, SHR, SAR = 0x0B, 0x16, 0x17, 0x18, 0x1B, 0x1C, 0x1D
-KECCAK256, CALLER = 0x20, 0x33
+KECCAK256, ADDRESS, CALLER, EXTCODESIZE, RETURNDATASIZE = 0x20, 0x30, 0x33, 0x3B, 0x3D
+TIMESTAMP, NUMBER, CHAINID = 0x42, 0x43, 0x46
 TLOAD, TSTORE, DUP1, SWAP1, LOG0 = 0x5C, 0x5D, 0x80, 0x90, 0xA0
 BALANCE, SELFBALANCE = 0x31, 0x47
 
@@ -45,9 +47,9 @@ ARITHMETIC: dict[int, tuple[int, Callable[..., int]]] = {
     MUL: (2, lambda a, b: a * b),
     SUB: (2, lambda a, b: a - b),
     DIV: (2, lambda a, b: a // b if b else 0),
-    0x05: (2, signed_division),  # SDIV
+    SDIV: (2, signed_division),
     0x06: (2, lambda a, b: a % b if b else 0),  # MOD
-    0x07: (2, lambda a, b: a - signed_division(a, b) * b if b else 0),  # SMOD
+    SMOD: (2, lambda a, b: a - signed_division(a, b) * b if b else 0),
     0x08: (3, lambda a, b, n: (a + b) % n if n else 0),  # ADDMOD
     0x09: (3, lambda a, b, n: a * b % n if n else 0),  # MULMOD
     0x0A: (2, lambda a, b: pow(a, b, 2**256)),  # EXP

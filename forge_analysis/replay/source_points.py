@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import (
-    pairwise,
-)
+from itertools import pairwise
 
 from forge_analysis.solidity.outline import Member, Outline, Owner, Statement, end_of_body
-from forge_analysis.solidity.tokens import NESTING, Span, Token, closing_bracket, index_at
-from forge_test_mcp import grouped
+from forge_analysis.solidity.tokens import Span, Token, closing_bracket, index_at
 
 Line = tuple[str, int]
 
@@ -79,7 +76,7 @@ class SourcePoint:
 
     @property
     def guard(self) -> SourcePoint | None:
-        """The innermost `if` or loop around it."""
+        """The innermost `if` or loop around it. An `else` counts as a part of its `if`."""
         tokens = self.member.tokens
         earlier = [
             each for each in self.neighbours if each.is_branch and each.span.end <= self.offset
@@ -87,7 +84,7 @@ class SourcePoint:
         around = (
             each
             for each in reversed(earlier)
-            if self.offset < end_of_body(tokens, index_at(tokens, each.span.end))
+            if self.offset < end_with_else(tokens, index_at(tokens, each.span.end))
         )
         return next(around, None)
 
@@ -107,21 +104,6 @@ class SourcePoint:
         first, last = map(self.outline.line_of, self.span)
         return {(self.outline.file, n) for n in range(first, last + 1) if n in self.outline.code}
 
-    @cached_property
-    def line_points(self) -> list[SourcePoint]:
-        """The start of each line of its statement, but for lines of only brackets."""
-        tokens = self.statement.tokens if self.statement else ()
-        lines = grouped(tokens, lambda token: self.outline.line_of(token.start))
-        return [
-            self.moved_to(line[0].start)
-            for line in lines
-            if any(t.text not in NESTING for t in line)
-        ]
-
-    @property
-    def words_on_its_line(self) -> list[str]:
-        return self.outline.code.get(self.line[1], [])
-
     def block(self) -> Sequence[SourcePoint]:
         """The statements around this one that no branch or brace sets apart from it."""
         return blocks_of(self.outline, self.member).get(self.statement, ())
@@ -137,6 +119,13 @@ class SourcePoint:
                 if point.is_branch:
                     body = closing_bracket(tokens, index_at(tokens, point.span.end))
                     guarded_until = max(guarded_until, tokens[body].end)
+
+
+def end_with_else(tokens: Sequence[Token], body: int) -> int:
+    end = end_of_body(tokens, body)
+    while (after := index_at(tokens, end)) < len(tokens) - 1 and tokens[after].text == "else":
+        end = end_of_body(tokens, after + 1)
+    return end
 
 
 @lru_cache(maxsize=1024)

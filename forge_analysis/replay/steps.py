@@ -46,10 +46,6 @@ EXPECT_EMIT = selectors(
     "expectEmit(bool,bool,bool,bool,address)",
 )
 
-
-PRANK = selectors("prank(address)", "prank(address,address)")
-START_PRANK = selectors("startPrank(address)", "startPrank(address,address)")
-STOP_PRANK = selectors("stopPrank()")
 ETCH = selectors("etch(address,bytes)")
 
 
@@ -68,6 +64,7 @@ class EvmCall:
     data: str
     output: str
     ok: bool
+    status: str  # forge's word for how it ended, such as `Revert` or `OutOfFunds`
     steps: Sequence[int]  # pc << 8 | opcode
     caller: str
     value: int
@@ -80,11 +77,6 @@ class EvmCall:
     calls: dict[int, EvmCall] = field(default_factory=dict)  # by the step that made each
     soft_failure_step: int | None = None  # where an assertion failed without reverting
 
-    @property
-    def is_short_of_ether(self) -> bool:
-        """A call that sends more than its caller has fails before its first step."""
-        return bool(self.value) and not self.ok and not self.steps
-
 
 class ExecutionTrace(NamedTuple):
     result: TestResult
@@ -92,6 +84,8 @@ class ExecutionTrace(NamedTuple):
     deployed: Mapping[str, bytes]  # runtime code by address
     set_up_gas: tuple[int, ...] = ()  # of the suite's constructor and setUp
     labels: Mapping[str, str] = {}  # by address
+    earlier: Sequence[EvmCall] = ()  # those of the deployment and of setUp, which have no steps
+    suite_address: str = ""
 
 
 def parse_steps(output: ProcessOutput, root: Path) -> list[ExecutionTrace]:
@@ -114,10 +108,15 @@ def parse_steps(output: ProcessOutput, root: Path) -> list[ExecutionTrace]:
             length = int.from_bytes(arguments[64:96])
             deployed[f"0x{arguments[12:32].hex()}"] = arguments[96 : 96 + length]
         calls = [call for phase, calls in arenas if phase == "Execution" for call in calls]
-        earlier = (trace["arena"] for phase, trace in result["traces"] if phase != "Execution")
-        gas = tuple(node["trace"]["gas_used"] for arena in earlier for node in arena)
+        arenas_before = (trace for phase, trace in result["traces"] if phase != "Execution")
+        gas = tuple(node["trace"]["gas_used"] for each in arenas_before for node in each["arena"])
+        earlier = [call for phase, calls in arenas if phase != "Execution" for call in calls]
+        # Its libraries are deployed before the suite.
+        roots = [calls[0].address for phase, calls in arenas if phase == "Deployment" and calls]
         labels = {key.lower(): name for key, name in result.get("labeled_addresses", {}).items()}
-        found.append(ExecutionTrace(test, calls, deployed, gas, labels))
+        found.append(
+            ExecutionTrace(test, calls, deployed, gas, labels, earlier, "".join(roots[-1:]))
+        )
     return found
 
 
@@ -139,6 +138,7 @@ def read_call(node: Json) -> EvmCall:
         data=trace["data"],
         output="0x" if is_forges_own else trace["output"],
         ok=trace["success"],
+        status=trace.get("status") or "",
         steps=steps,
         caller=trace["caller"],
         value=int(trace["value"], 16),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from forge_analysis.replay.artifacts import Program
+from forge_analysis.replay.cheats import Prank
 from forge_analysis.replay.source_points import SourcePoint, Stack
 from forge_analysis.replay.steps import EvmCall, Log
 from forge_analysis.solidity.outline import Member, Statement
@@ -37,7 +38,6 @@ class Visit:
     point: SourcePoint
     activation: Activation
     branches: list[Value] = field(default_factory=list)
-    slots_written: tuple[int, ...] = ()
 
     def and_callers(self) -> Iterator[Visit]:
         visit: Visit | None = self
@@ -55,8 +55,10 @@ class Value:
     inputs: Sequence[Value]
     visit: Visit | None
     time: int  # later values have greater times
-    detail: Any = None  # for READ its `Region`, for storage an `Access`, for PAID a `Payment`
-    is_reported: bool = False  # forge gave its number
+    # For READ a `Region`, for storage an `Access`, for PAID a `Payment`, for GUESSED the opcode,
+    # and for a call's input, output or success that call's context.
+    detail: Any = None
+    is_reported: bool = False  # forge gave its number, or a cheatcode set it
 
 
 class Region(NamedTuple):
@@ -71,8 +73,10 @@ class Region(NamedTuple):
 class Access(NamedTuple):
     address: str
     slot: int
-    last_write: Value | None  # before this access
-    before: int  # what the slot held
+    context: CallContext
+    last: Value | None = None  # the read or write before this one, if its number still holds
+    last_write: Value | None = None
+    before: int = 0  # what the slot held
 
 
 class Payment(NamedTuple):
@@ -113,7 +117,8 @@ class CallContext:
         self.is_own_contract: bool = not (call.delegates and parent)
         # The account whose storage it uses.
         self.address: str = call.address if not parent or self.is_own_contract else parent.address
-        self.sender = int(call.caller, 16)  # forge's trace doesn't show a prank
+        self.prank: Prank | None = None
+        self.is_expected_to_revert = False
         self.code = b""
         self.stack: list[Value] = []
         self.memory, self.calldata, self.returndata = Buffer(), Buffer(), Buffer()
@@ -129,11 +134,15 @@ class CallContext:
         self.last_branch: Value | None = None
         self.outgoing: OutgoingCall | None = None
 
+    @property
+    def sender(self) -> int:
+        return self.prank.sender if self.prank else int(self.call.caller, 16)
 
-class Prank(NamedTuple):
-    sender: int
-    depth: int  # of the calls that it applies to
-    lasts: bool
+    def and_callers(self) -> Iterator[CallContext]:
+        context: CallContext | None = self
+        while context:
+            yield context
+            context = context.parent
 
 
 class OutgoingCall(NamedTuple):

@@ -7,13 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import (
-    accumulate,
-    dropwhile,
-    pairwise,
-    takewhile,
-)
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate, dropwhile, pairwise, takewhile
 from typing import NamedTuple
 
 from forge_analysis.solidity.tokens import (
@@ -109,13 +104,6 @@ class Statement:
                 return self.tokens[:index]
             index = closing_bracket(self.tokens, index) + 1
         return ()
-
-    @cached_property
-    def written_names(self) -> set[str]:
-        """The names left of any assignment in it. Some are only indexes or types."""
-        operators = [i for i, word in enumerate(self.words) if word in ASSIGNING]
-        left = self.tokens[: operators[-1]] if operators else self.target
-        return {token.text for token in left if token.is_name}
 
     @cached_property
     def calculates(self) -> bool:
@@ -315,6 +303,12 @@ class Outline:
         for token in self.tokens:
             lines.setdefault(self.line_of(token.start), []).append(token.text)
         return lines
+
+
+@lru_cache(maxsize=128)
+def outline_of(file: str, source: str) -> Outline:
+    """From one call to the next, most files stay as they are."""
+    return Outline(file, source)
 
 
 def end_of_body(tokens: Sequence[Token], index: int) -> int:

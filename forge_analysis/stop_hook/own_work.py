@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import (
-    pairwise,
-)
+from itertools import pairwise
 from typing import NamedTuple
 
 from forge_analysis.git import Repository, git

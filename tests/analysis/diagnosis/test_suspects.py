@@ -6,7 +6,6 @@ import pytest
 from support import SOLIDITY, VM, Project, contains, error_code, failure_of
 
 from devtools import toolchain
-from forge_analysis.diagnosis.oddities import ODDITIES
 from forge_analysis.diagnosis.symptoms import UNMET_EVENT
 from forge_analysis.replay.source_points import SourcePoint
 from forge_analysis.solidity.outline import Outline

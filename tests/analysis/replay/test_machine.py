@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import forge_test_mcp as server
 from forge_analysis.diagnosis.data_flow import EVERY_BIT, shifted, writers_of
-from forge_analysis.diagnosis.decoding import decode
 from forge_analysis.replay.artifacts import Artifacts
+from forge_analysis.replay.decoding import Spelling
 from forge_analysis.replay.opcodes import JUMPI, PUSH0
 from forge_analysis.replay.replay import Replay
 from forge_analysis.replay.steps import parse_steps
@@ -72,7 +72,7 @@ def test_decoding(tick, note, amounts, flag):
     data = eth_abi.encode(
         ["bool[2]", "(int24,string)", "uint256[]"], [[flag, True], (tick, note), amounts]
     )
-    assert decode(parameters, data) == [
+    assert Spelling().decode(parameters, data) == [
         json.dumps([flag, True]),
         f"({tick}, {json.dumps(note, ensure_ascii=False)})",
         str(amounts),
@@ -82,4 +82,4 @@ def test_decoding(tick, note, amounts, flag):
 @given(st.binary(max_size=200))
 def test_any_data_decodes(data):
     types = ["bytes", "string[]", "address", "uint8[2][]", "bytes4"]
-    assert len(decode([{"type": each} for each in types], data)) == len(types)
+    assert len(Spelling().decode([{"type": each} for each in types], data)) == len(types)

@@ -1,0 +1,60 @@
+"""`variable`: each write to a state variable, from the suite's constructor on."""
+
+from __future__ import annotations
+
+import re
+from difflib import get_close_matches
+from itertools import chain
+
+from forge_analysis.diagnosis.recording import Recorder
+from forge_analysis.diagnosis.storage import Change, StorageHistory
+from forge_analysis.diagnosis.story import action_of
+from forge_test_mcp import Code, TestId, ToolError, grouped, lineage
+
+
+def check_declared(variable: str, test: TestId, recorder: Recorder) -> None:
+    recorder.prepare_layouts([test])
+    layouts = [each for file in recorder.layouts.by_file.values() for each in file.values()]
+    declared = {v["label"] for each in layouts for v in (*each.variables, *each.transient)}
+    first_two = re.split(r"[.\[]", variable)[:2]
+    if declared.isdisjoint(first_two):
+        nearest = get_close_matches(first_two[-1], declared, n=5, cutoff=0.5)
+        hint = f"The nearest names: {', '.join(nearest)}. " if nearest else ""
+        raise ToolError(
+            Code.INVALID_ARGUMENTS,
+            f"variable: no contract that this test imports has `{variable}` in its storage.",
+            f"{hint}For a local variable or a constant, give `at` with a line that uses it.",
+        )
+
+
+def spellings_of(change: Change, history: StorageHistory) -> set[str]:
+    """Its name with and without its keys, alone and after each name that its contract goes by."""
+    names, tree = history.names, history.replay.artifacts.tree
+    owners = {names.account(change.account)}
+    for program in names.programs_on(change.account):
+        by_name = tree.contracts_by_name(names.artifacts.contracts[program.path][0])
+        owners |= {b.name for c in by_name.get(program.name, ()) for b in lineage(c, by_name)}
+    without_keys = "".join(part for part in change.variable.path if part[0] != "[")
+    prefixes = ("", *(f"{owner}." for owner in owners))
+    return {prefix + name for prefix in prefixes for name in (change.variable.name, without_keys)}
+
+
+def writes_to(variable: str, history: StorageHistory) -> list[str]:
+    """A struct, an array or a mapping stands for all that is in it."""
+    wanted = re.compile(rf"{re.escape(variable)}($|[.\[])")
+    alike = grouped(history.all_changes, lambda each: (each.account, each.variable.name))
+    found = (each for each in alike if any(map(wanted.match, spellings_of(each[0], history))))
+    changes = sorted(chain(*found), key=lambda each: each.first.time)
+    accounts = {each.account for each in changes}
+    home, names, lines = accounts.pop() if len(accounts) == 1 else None, history.names, []
+    for change in changes:
+        action = action_of(change.context, history.replay)
+        parts = [
+            "(set-up)" if change.last.time < history.replay.machine.began else "",
+            history.text_of(change, names.exact, home),
+            change.place,
+            f"in {names.call_of(action, names.brief)}" if action else "",
+            "(reverted)" if history.is_reverted(change) else "",
+        ]
+        lines.append(" ".join(filter(None, parts)))
+    return lines
