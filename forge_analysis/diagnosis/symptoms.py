@@ -73,8 +73,13 @@ def unmet_event(names: Names) -> Symptom | None:
     for cheatcode in cheatcode_calls(replay, "expectEmit"):
         own = (e for e in replay.machine.events if e.context is cheatcode.parent)
         wanted = next((each for each in own if each.data.time > cheatcode.ended), None)
-        if not wanted or not (action := next_call(replay, cheatcode)):
+        action = next_call(replay, cheatcode)
+        while action and action.call.is_static:
+            action = next_call(replay, action)
+        if not wanted:
             continue
+        if not action:
+            return Symptom(cause="No call that could emit the event follows `vm.expectEmit`.")
         ended = action.ended or math.inf
         emitted = [each for each in replay.machine.events if action.began < each.data.time <= ended]
         alike = [each for each in emitted if each.log.topics[:1] == wanted.log.topics[:1]]

@@ -2,7 +2,7 @@
 
 Each rule knows one kind. The first in `TRAPS` that applies gives the cause. A new trap is a
 function in calls.py, cheatcodes.py or state.py, its name in `TRAPS`, and a case in
-tests/analysis/diagnosis/test_traps.py.
+tests/analysis/diagnosis/test_trap_shapes.py.
 """
 
 from __future__ import annotations
@@ -28,16 +28,16 @@ TRAPS = (
     cheatcodes.variable_set_by_another_test,
     calls.enum_out_of_range,
     calls.halt_in_the_last_call,
+    calls.no_such_function,
+    cheatcodes.mock_for_other_calls,
     calls.reply_too_short,
     calls.call_to_no_code,
-    calls.no_such_function,
     state.slot_under_another_name,
     state.forgotten_write,
     state.etched_without_storage,
     state.block_read_late_under_via_ir,
     state.chain_id_read_early,
     state.clock_never_moved,
-    cheatcodes.mock_for_other_arguments,
     calls.fuzzer_goes_round_the_handler,
     calls.failure_before_the_test,
     calls.reason_only_in_the_trace,

@@ -12,6 +12,7 @@ from forge_analysis.diagnosis.traps.case import Case, Trap, needs_steps
 from forge_analysis.replay.opcodes import EXTCODESIZE, RETURNDATASIZE
 from forge_analysis.replay.steps import NOT_CONTRACTS
 from forge_analysis.replay.values import GUESSED, CallContext
+from forge_analysis.solidity.outline import end_of_body
 from forge_test_mcp import BARE_REVERT, NO_REASON, TestKind
 
 STEPS_TO_DECODE = 120  # from the end of a call to solc's check of its reply
@@ -27,18 +28,20 @@ HALTS = {
     "ReentrancySentryOOG": "it writes storage, and `transfer` and `send` give only 2,300 gas",
     "NotActivated": 'it ran an opcode that `evm_version = "{}"` lacks. Set a later version',
 }
+RAN_OUT = re.compile(r"(?m)^EvmError: (OutOfGas|\w+OOG)")
 CHOOSES_TARGETS = re.compile(r"\b(target|exclude)(Contract|Selector|Artifact|Interface)")
 
 
 def out_of_gas(case: Case) -> Trap | None:
     """The caller of a call that used up the gas reports only a bare revert."""
-    said = f"{case.test.reason} {case.test.trace.reason}"
-    if not re.search("OutOfGas|(Operand|Memory|MemoryLimit)OOG", said):
+    if not (found := RAN_OUT.search(f"{case.test.reason}\n{case.test.trace.reason}")):
         return None
+    if found[1] == "ReentrancySentryOOG" and (halt := halt_in_the_last_call(case)):
+        return halt
     function = case.test.trace.failed_call or case.test.id.name
-    if "OutOfGas" not in said:
+    if found[1] in ("InvalidOperandOOG", "MemoryLimitOOG"):
         return Trap(f"`{function}` used an offset or a length in memory that is far too large.")
-    return Trap(f"`{function}` ran out of gas.")
+    return Trap(f"`{function}` ran out of gas{' as its memory grew' * ('Memory' in found[1])}.")
 
 
 def bare_revert(facts: Facts) -> CallContext | None:
@@ -50,11 +53,8 @@ def bare_revert(facts: Facts) -> CallContext | None:
 
 def enum_out_of_range(case: Case) -> Trap | None:
     """The fuzzer sees an enum as a uint8, and the test's own decoder reverts without data."""
-    if (
-        not (failed := case.facts and bare_revert(case.facts))
-        or not failed.program
-        or failed.parent
-    ):
+    failed = case.facts and bare_revert(case.facts)
+    if not (failed and failed.program) or failed.parent:
         return None
     has_begun = any(visit.point.statement for each in failed.activations for visit in each.visits)
     entries = [each for each in failed.program.abi if each.get("name") == case.test.id.name]
@@ -80,12 +80,36 @@ def root_of_the_revert(facts: Facts) -> CallContext | None:
     if failed and failed.call.address in NOT_CONTRACTS:  # as in `assertTrue(ok)`
         ended = (each.detail for each in facts.direct if isinstance(each.detail, CallContext))
         failed = next((c for c in ended if not c.call.ok and c is not failed), None)
+    elif failed and (at := failed.made_at) and at.point.statement:
+        failed = failed.parent if at.point.statement.words[0] == "try" else failed
     while failed and (callee := last_callee(failed, facts)) and not callee.call.ok:
-        is_used = any(each.value.detail is callee for each in facts.influences)
-        if callee.is_expected_to_revert or not (is_used or is_soon_after(callee, failed)):
+        if callee.is_expected_to_revert or not fails_because_of(callee, failed, facts):
             break
         failed = callee
     return failed
+
+
+def fails_because_of(callee: CallContext, caller: CallContext, facts: Facts) -> bool:
+    """It checked that call, reverted in a branch that the call chose, or passed its data on."""
+    stack = caller.visit.and_callers() if caller.visit else ()
+    visits = [each for each in stack if each.activation.context is caller]
+    points = [each.point for each in visits]
+    branches = (Start(b[-1]) for each in visits for b in each.activation.branches.values())
+    is_tested = any(each.value.detail is callee for each in trace_back(branches))
+    blocks = [
+        token.text
+        for each in points
+        for n, token in enumerate(each.member.tokens)
+        if token.text in ("if", "else", "catch")
+        and token.start < each.offset < end_of_body(each.member.tokens, n)
+    ]
+    own_guards = sum(each.reverts for each in points[:1])
+    is_checked = callee.call not in facts.replay.path and callee in (v.detail for v in facts.direct)
+    if is_checked or "catch" in blocks or (is_tested and len(blocks) > own_guards):
+        return True
+    is_written_out = any(each.is_check or each.reverts for each in points[:1])
+    is_the_same = caller.call.output == callee.call.output and is_soon_after(callee, caller)
+    return is_the_same and not (is_written_out and caller.call.output == "0x")
 
 
 def is_soon_after(callee: CallContext, caller: CallContext) -> bool:
@@ -113,15 +137,15 @@ def unanswered_call(facts: Facts) -> CallContext | None:
         return None
     influences = islice(trace_back([Start(failed.last_branch)]), 40)
     checks_the_size = any(each.value.kind == RETURNDATASIZE for each in influences)
-    is_about_it = checks_the_size or callee.call.output == "0x"
+    is_written_out = any(each.is_check or each.reverts for each in facts.replay.frames()[:1])
+    is_about_it = (all if is_written_out else any)((checks_the_size, callee.call.output == "0x"))
     return callee if is_about_it and is_soon_after(callee, failed) else None
 
 
 @needs_steps
 def reply_too_short(facts: Facts) -> Trap | None:
     """A call that returns less than its interface declares succeeds, and its caller reverts."""
-    frames = facts.replay.frames()
-    if not (callee := unanswered_call(facts)) or any(p.is_check or p.reverts for p in frames[:1]):
+    if not (callee := unanswered_call(facts)):
         return None
     call, names = callee.call, facts.names
     mocks = (each for each in facts.replay.machine.cheats.used if each.name == "mockCall")
@@ -129,9 +153,7 @@ def reply_too_short(facts: Facts) -> Trap | None:
     entry = names.function(call.address, bytes.fromhex(call.data[2:]))
     if not (entry and (call.steps or is_mocked)):
         return None
-    owner = next(
-        (each.name for each in names.programs_on(call.address)), names.account(call.address)
-    )
+    owner = next((p.name for p in names.programs_on(call.address)), names.account(call.address))
     remedy = "Correct the interface; for a token, use a safe transfer."
     return Trap(
         f"`{owner}::{entry['name']}` succeeded and returned {len(call.output) // 2 - 1} bytes, "
@@ -206,7 +228,8 @@ def failure_before_the_test(case: Case) -> Trap | None:
 
 def reason_only_in_the_trace(case: Case) -> Trap | None:
     """forge explains some bare reverts only in its trace."""
-    reason = case.test.trace.reason
-    if case.test.reason == "EvmError: Revert" and reason not in ("", case.test.reason):
-        return Trap(f"`{case.test.trace.failed_call or case.test.id.name}` failed: {reason}")
-    return None
+    reason, root = case.test.trace.reason, case.facts and root_of_the_revert(case.facts)
+    was_caught = case.facts and (last := case.facts.replay.failed_call) and root is last.parent
+    if case.test.reason != "EvmError: Revert" or reason in ("", case.test.reason) or was_caught:
+        return None
+    return Trap(f"`{case.test.trace.failed_call or case.test.id.name}` failed: {reason}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from forge_analysis.diagnosis.analysis import Facts
-from forge_analysis.diagnosis.data_flow import last_write_of_bits
 from forge_analysis.diagnosis.evidence import Evidence, Role
 from forge_analysis.diagnosis.symptoms import cheatcode_calls
 from forge_analysis.diagnosis.traps.case import Trap, needs_steps, where
@@ -11,7 +10,8 @@ from forge_analysis.replay.cheats import ROLLBACKS, cheatcode_of
 from forge_analysis.replay.opcodes import CHAINID, NUMBER, SSTORE, TIMESTAMP, TLOAD, TSTORE
 from forge_analysis.replay.source_points import SourcePoint
 from forge_analysis.replay.steps import NOT_CONTRACTS
-from forge_analysis.replay.values import GUESSED, Value
+from forge_analysis.replay.values import GUESSED, CallContext, Value
+from forge_test_mcp import lineage
 
 CLOCKS = {TIMESTAMP: ("timestamp", "warp"), NUMBER: ("number", "roll")}
 
@@ -19,9 +19,14 @@ CLOCKS = {TIMESTAMP: ("timestamp", "warp"), NUMBER: ("number", "roll")}
 def declaration_of(name: str, load: Value, facts: Facts) -> SourcePoint | None:
     artifacts, program = facts.replay.artifacts, load.detail.context.program
     own_file = artifacts.contracts[program.path][0]
-    for outline in map(artifacts.outline, (own_file, *program.source_files)):
+    outlines = map(artifacts.outline, dict.fromkeys((own_file, *program.source_files)))
+    by_name = artifacts.tree.contracts_by_name(own_file)
+    owners = {
+        base.name for each in by_name.get(program.name, ()) for base in lineage(each, by_name)
+    }
+    for outline in outlines:
         for member in outline.members:
-            if not member.is_function and member.name == name:
+            if not member.is_function and member.name == name and member.owner.name in owners:
                 return artifacts.point(outline, member.span.start)
     return None
 
@@ -29,29 +34,33 @@ def declaration_of(name: str, load: Value, facts: Facts) -> SourcePoint | None:
 @needs_steps
 def slot_under_another_name(facts: Facts) -> Trap | None:
     """After an upgrade, two versions may lay out one account's storage differently."""
-    names = facts.names
-    for _, variable, (load, *_) in facts.reads:
-        write = last_write_of_bits(load.detail.last_write, variable.mask)
-        reader, writer = load.detail.context.program, write and write.detail.context.program
-        if not (write and reader and writer) or reader is writer:
-            continue
-        layouts = names.layout_of(writer), names.layout_of(reader)
-        old, new = (
-            {v["label"]: v["slot"] for v in each.variables} if each else {} for each in layouts
-        )
-        was = names.variables(write, variable.mask)
-        has_moved = any(old[name] != new[name] for name in old.keys() & new.keys())
-        if (
-            was
-            and (has_moved or not writer.entry(write.detail.context.call))
-            and was[0].name != variable.name
-        ):
-            point = declaration_of(variable.path[0], load, facts)
-            declared = " ({}:{})".format(*point.line) if point else ""
-            why = f"is in the slot where `{writer.name}` has `{was[0].name}`"
+
+    def declared(context: CallContext) -> set[str]:
+        layout = context.program and facts.names.layout_of(context.program)
+        return {each["label"] for each in layout.variables} if layout else set()
+
+    for account, variable, (load, *_) in facts.reads:
+        reader = load.detail.context
+        for change in reversed(facts.history.changes):
+            writer, was = change.context, change.variable
+            is_there = change.last.detail.slot == load.detail.slot and was.mask & variable.mask
+            is_related = is_there or was.name == variable.name
+            if not is_related or change.account != account or change.last.time > load.time:
+                continue
+            old, new, roots = declared(writer), declared(reader), {was.path[0], variable.path[0]}
+            is_declared = was.path[0] in old and variable.path[0] in new
+            if not (writer.program and is_declared) or writer.program is reader.program:
+                break
+            is_a_proxy = writer.is_own_contract != reader.is_own_contract
+            if is_there and not (len(roots) == 2 and (roots & old & new or is_a_proxy)):
+                break  # the same variable, perhaps renamed
+            point, name = declaration_of(variable.path[0], load, facts), writer.program.name
+            place = " ({}:{})".format(*point.line) if point else ""
+            slot = "the slot" if is_there else "another slot or offset than the one"
+            why = f"is in {slot} where `{name}` has `{was.name}`"
             return Trap(
-                f"`{reader.name}` reads `{variable.name}`{declared} from the slot that "
-                f"`{writer.name}` wrote as `{was[0].name}`{where(write)}. They share one account's "
+                f"`{reader.program.name}` reads `{variable.name}`{place} from {slot} that "
+                f"`{name}` wrote as `{was.name}`{where(change.last)}. They share one account's "
                 "storage, and their layouts differ.",
                 evidence=[Evidence(point, Role.DECIDES, why)] if point else (),
             )
@@ -145,8 +154,6 @@ def clock_never_moved(facts: Facts) -> Trap | None:
         is_at_the_start = value.kind == GUESSED and value.is_reported and value.number == 1
         if is_at_the_start and value.detail in CLOCKS and CLOCKS[value.detail][1] not in used:
             word, cheatcode = CLOCKS[value.detail]
-            fact = (
-                f"`block.{word}` went into it, and is 1 in a test until `vm.{cheatcode}` sets it."
-            )
-            return Trap(f"{facts.symptom.cause} {fact}".strip())
+            fact = f"`block.{word}` went into it, and is 1 in a test until `vm.{cheatcode}`"
+            return Trap(f"{facts.symptom.cause} {fact} sets it.".strip())
     return None

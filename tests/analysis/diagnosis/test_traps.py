@@ -1,9 +1,7 @@
-"""Failures that forge explains badly, and passes that never reached their checks."""
+"""Traps that need a project of their own, and passes that never reached their checks."""
 
 import pytest
 from support import VM, Project, contains, warnings_in
-
-from forge_analysis.diagnosis import traps
 
 HALF = "library Half { function of_(uint256 n) internal pure returns (uint256) {\n"
 HALF += 'require(n % 2 == 0, "odd"); return n / 2; } }'
@@ -14,18 +12,12 @@ contract Shop { function ping(Coin coin) external {
     coin.ping(); }
     function pay(Coin coin) external {
     coin.transfer(msg.sender); } }"""
-GATE = """contract Gate { address keeper = address(0xA11CE); uint256 public limit = 10;
-    function setLimit(uint256 n) external {
-    require(msg.sender == keeper, "keeper only"); limit = n; } }"""
 LOOP = """contract Loop { uint256 public total; function sum(uint256 n) external {
     for (uint256 i; i < n;) { total += 1; } } }"""
 TAB = """contract Tab { uint256 transient credit; uint256 public paid;
     function open(uint256 x) external { credit = x; }
     function spend(uint256 y) external { paid = credit - y; } }"""
 JAR = "contract Jar { uint256 n; function take() external {\nn -= 1; } }"
-BEFORE = """Jar jar = new Jar(); function drain() public { jar.take(); }
-    function beforeTestSetup(bytes4) public pure returns (bytes[] memory calls) {
-    calls = new bytes[](1); calls[0] = abi.encodeWithSignature("drain()"); }"""
 
 
 def files(source, body, parameters="", members="", config=""):
@@ -39,9 +31,8 @@ def files(source, body, parameters="", members="", config=""):
     }
 
 
-# By rule: the project, where it fails, words of the cause, and whether the source is suspected.
+# The project, where it fails, words of the cause, and whether the source is suspected.
 TRAPS = {
-    "out_of_gas": (files(LOOP, "new Loop().sum(3);"), None, "`Loop::sum` ran out of gas", True),
     "opcode_not_activated": (
         files(
             SHOP,
@@ -49,6 +40,17 @@ TRAPS = {
             config="evm_version = 'paris'",
         ),
         "test/A.t.sol:4",
+        'evm_version = "paris"',
+        False,
+    ),
+    "opcode_not_activated_in_a_raw_call": (
+        files(
+            "",
+            'vm.etch(address(99), hex"5f5ff3");\n(bool ran,) = address(99).call("");\n'
+            'require(ran, "halted");',
+            config="evm_version = 'paris'",
+        ),
+        "test/A.t.sol:5",
         'evm_version = "paris"',
         False,
     ),
@@ -64,49 +66,10 @@ TRAPS = {
         "`bound`",
         False,
     ),
-    "expect_revert_of_an_internal_call": (
-        files(HALF, "vm.expectRevert();\nHalf.of_(3);"),
-        "test/A.t.sol:4",
-        "allow_internal_expect_revert",
-        False,
-    ),
-    "prank_spent_on_an_argument": (
-        files(GATE, "Gate g = new Gate(); vm.prank(address(0xA11CE)); g.setLimit(g.limit() * 2);"),
-        "src/S.sol:3",
-        "`vm.prank` was spent on `limit`",
-        False,
-    ),
     "transient_storage_under_isolate": (
         files(TAB, "Tab t = new Tab(); t.open(100); t.spend(30);", config="isolate = true"),
         "src/S.sol:3",
         "`credit` is transient, and read 0: with `isolate`",
-        True,
-    ),
-    "enum_out_of_range": (
-        files("enum Side { Buy, Sell }", "require(uint8(side) < 2);", "Side side"),
-        "test/A.t.sol:2",
-        "enum",
-        False,
-    ),
-    "short_of_ether": (
-        files(
-            "contract Till { function pay() public { payable(address(0xB0B)).transfer(7); } }",
-            "new Till().pay();",
-        ),
-        "src/S.sol:1",
-        "It sends 7 wei to 0x0000000000000000000000000000000000000b0b, which is more",
-        True,
-    ),
-    "call_to_no_code": (
-        files(SHOP, "new Shop().ping(Coin(address(0xDEAD)));"),
-        "src/S.sol:4",
-        "dead, which has no code",
-        True,
-    ),
-    "reply_too_short": (
-        files(SHOP, "new Shop().pay(Coin(address(new OldCoin())));"),
-        "src/S.sol:6",
-        "`OldCoin::transfer` succeeded and returned 0 bytes",
         True,
     ),
     "warp_under_via_ir": (
@@ -119,17 +82,22 @@ TRAPS = {
         "vm.getBlockTimestamp()",
         False,
     ),
-    "failure_before_the_test": (files(JAR, "", members=BEFORE), "src/S.sol:2", "underflow", True),
-    "reason_only_in_the_trace": (
-        files(SHOP, "new Shop().ping(Coin(address(new OldCoin())));"),
-        "src/S.sol:4",
-        "unrecognized function selector",
+    "roll_under_via_ir": (
+        files(
+            "contract Poll { function close(uint256 n) external view {\n"
+            "require(n < block.number); } } interface Roller { function roll(uint) external; }",
+            "Poll poll = new Poll(); uint256 first = block.number;\n"
+            "Roller(address(vm)).roll(40);\npoll.close(first);",
+            config="via_ir = true\noptimizer = true",
+        ),
+        "src/S.sol:2",
+        "vm.getBlockNumber()",
         True,
     ),
 }
 
 
-@pytest.mark.parametrize("rule", [rule.__name__ for rule in traps.TRAPS])
+@pytest.mark.parametrize("rule", TRAPS)
 def test_a_trap(project, rule):
     project_files, at, words, suspects_the_source = TRAPS[rule]
     result = project.write(project_files).call()
@@ -140,14 +108,11 @@ def test_a_trap(project, rule):
 
 
 def test_an_endless_loop_gets_its_code(project):
-    result = project.write(TRAPS["out_of_gas"][0]).call()
+    result = project.write(files(LOOP, "new Loop().sum(3);")).call()
+    [failure] = result["failures"]
+    assert "`Loop::sum` ran out of gas" in failure["cause"] and "at" not in failure
     assert result["suspects"][0]["at"] == result["code"][0]["at"] == "src/S.sol:2"
     assert "too many steps" in warnings_in(result)["NO_LOCATION"]
-
-
-def test_no_code_behind_a_call_that_returns_a_value(project):
-    result = project.write(files(SHOP, "new Shop().pay(Coin(address(0xDEAD)));")).call()
-    assert "dead, which has no code" in result["failures"][0]["cause"]
 
 
 def test_an_event_whose_fields_are_indexed_differently(project):
@@ -243,9 +208,9 @@ def test_isolate_set_inline(project):
 
 
 def test_a_value_that_rests_on_a_guess_is_left_out(project):
-    source = """contract Clock { uint256 transient since;
-        function go() external { since = block.timestamp; require(since < 5); } }"""
-    result = project.write(files(source, "vm.warp(900); new Clock().go();")).call()
+    source = """contract Meter { uint256 transient left;
+        function go() external { left = gasleft(); require(left < 5); } }"""
+    result = project.write(files(source, "new Meter().go();")).call()
     [failure] = result["failures"]
     assert failure["at"] == "src/S.sol:2" and not {"values", "state"} & failure.keys()
 
@@ -255,7 +220,7 @@ def test_a_struct_that_was_written_whole(project):
         function put() external { entry = Entry(4, 5); }
         function b() external view returns (uint256) { return entry.b; } }"""
     result = project.write(files(source, "Book k = new Book(); k.put(); vm.assertEq(k.b(), 6);"))
-    assert result.call()["failures"][0]["state"] == ["part of entry: 0 → 5 at src/S.sol:2 (put)"]
+    assert result.call()["failures"][0]["state"] == ["entry.b: 0 → 5 at src/S.sol:2 (put)"]
 
 
 @pytest.mark.parametrize("limit", ["max", "18446744073709551615", "9223372036854775808"])
