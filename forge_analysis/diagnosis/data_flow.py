@@ -135,7 +135,7 @@ def keeps_bits(write: Value, mask: int) -> bool:
         return False
     pending = [Start(write.inputs[1], mask & WORD_MASK)]
     for value, bits in islice(pending, STEPS_TO_PACK_A_SLOT):
-        if bits and value.kind in (SLOAD, TLOAD) and value.detail[:2] == write.detail[:2]:
+        if bits and value.kind in (SLOAD, TLOAD) and value.detail.place == write.detail.place:
             return True
         if bits and value.kind in (COPIED, AND, OR):
             pending += operands_of(value, bits)

@@ -66,6 +66,8 @@ def declared_type(operand: Value, names: Names) -> str | None:
         value, mask = start
         if value.kind in (op.CALLER, op.ADDRESS):
             return "address"
+        if value.kind in (op.ISZERO, op.EQ, *ORDERING):
+            return "bool"
         if value.kind in (op.SLOAD, op.TLOAD):
             same = (v for v in names.variables(value, mask) if v.size == 32 or v.mask & mask)
             fitting = [v for v in same if v.bits_of(value.number) == operand.number % 256**v.size]
@@ -142,13 +144,19 @@ def overflow(branch: Value, statement: Statement) -> tuple[Value, str, dict[str,
     """The operation that didn't fit, a sentence on it, and its operands by name."""
     nearby = islice(trace_back([Start(branch)]), STEPS_OF_A_CHECK)
     values = [each.value for each in nearby if not each.detours]
+    program = branch.visit.activation.context.program if branch.visit else None
+    swaps = bool(program and program.artifacts.optimized and not program.artifacts.via_ir)
     for value in values:
         sign = SIGNS.get(value.kind, "")
         uses = [i for i, word in enumerate(statement.words) if word in (sign, f"{sign}=")]
         if not sign or not uses or is_guessed(value):
             continue
         is_signed = any(each.kind in SIGNED and each.time > value.time for each in values)
-        left, right = (op.signed(v.number) if is_signed else v.number for v in value.inputs)
+        # Where the optimizer swaps those of + and *, take them in the order of their making.
+        operands = sorted(
+            value.inputs, key=lambda v: swaps and sign != "-" and without_copies(v).time
+        )
+        left, right = (op.signed(v.number) if is_signed else v.number for v in operands)
         named = {}
         if uses[1:] == [] and statement.words[uses[0]] == "-=":  # + and * may swap their operands
             before, after = statement.tokens[: uses[0]], statement.tokens[uses[0] + 1 :]

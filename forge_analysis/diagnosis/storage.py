@@ -79,6 +79,12 @@ def writing_point(write: Value, variable: Variable, is_optimized: bool) -> Sourc
     return writers[0] if len(writers) == 1 else point.moved_to(point.member.span.start)
 
 
+def sets_bits(write: Value, mask: int) -> bool:
+    """A guessed index into a packed array makes it seem to set a neighbour."""
+    differs = (write.number ^ write.detail.before) & mask
+    return bool(differs) or not (keeps_bits(write, mask) or is_guessed(write.inputs[1], mask))
+
+
 def was_reverted(context: CallContext, time: float) -> bool:
     return any(not each.call.ok and 0 < each.ended < time for each in context.and_callers())
 
@@ -92,33 +98,36 @@ class StorageHistory:
     def all_changes(self) -> list[Change]:
         """In their order. A write is left out if its slot or its value rests on a guess."""
         changes: list[Change] = []
-        open_texts: dict[object, int] = {}  # where each string that is being written stands
+        # Of each string that is being written: where its change stands, and the slots so far.
+        open_texts: dict[object, tuple[int, set[int]]] = {}
         for write in self.accesses:
             if write.kind not in (SSTORE, TSTORE) or is_guessed(write):
                 continue
             for variable in self.names.variables(write):
-                if keeps_bits(write, variable.mask):
+                if not sets_bits(write, variable.mask):
                     continue
                 key = write.detail.context, statement_of(write), variable.name
-                if variable.is_text and key in open_texts:
-                    changes[open_texts[key]] = replace(changes[open_texts[key]], last=write)
+                index, slots = open_texts.get(key, (0, set()))
+                if variable.is_text and slots and write.detail.slot not in slots:
+                    changes[index] = replace(changes[index], last=write)
+                    slots.add(write.detail.slot)
                     continue
-                open_texts[key] = len(changes)
+                open_texts[key] = len(changes), {write.detail.slot}
                 point = writing_point(write, variable, bool(self.replay.artifacts.optimized))
                 changes.append(Change(variable, write, write, point))
         return changes
 
-    def is_reverted(self, change: Change) -> bool:
-        """The writes of the call that failed the test still stood when it failed."""
-        calls = (each.call for each in change.context.and_callers())
+    def is_reverted(self, context: CallContext) -> bool:
+        """What the call that failed the test did still stood when it failed."""
+        calls = (each.call for each in context.and_callers())
         return any(not call.ok and call not in self.replay.path for call in calls)
 
     @cached_property
     def changes(self) -> list[Change]:
-        return [each for each in self.all_changes if not self.is_reverted(each)]
+        return [each for each in self.all_changes if not self.is_reverted(each.context)]
 
     def word_at(self, account: str, slot: int, time: float) -> int | None:
-        of_slot = [each for each in self.accesses if each.detail[:2] == (account, slot)]
+        of_slot = [each for each in self.accesses if each.detail.place == (False, account, slot)]
         for each in reversed(of_slot):
             if each.time <= time and not was_reverted(each.detail.context, time):
                 return each.number
@@ -126,9 +135,8 @@ class StorageHistory:
 
     def text_at(self, variable: Variable, access: Value, time: float, spelling: Spelling) -> str:
         """A `string` or a `bytes`. A long one is in several slots, and is shown whole or not."""
-        account = access.detail.address
-        head = access.detail.slot if variable.head is None else variable.head
-        if (word := self.word_at(account, head, time)) is None:
+        account, head = access.detail.address, variable.head
+        if head is None or (word := self.word_at(account, head, time)) is None:
             return "?"
         if word & 1 and (length := word >> 1) <= LONGEST_TEXT:
             slots = (first_slot_of_content(head) + n for n in range((length + 31) // 32))
@@ -193,7 +201,7 @@ class StorageHistory:
             and (
                 each.variable.name == variable.name
                 if variable.is_text
-                else each.last.detail.slot == load.detail.slot
+                else each.last.detail.place == load.detail.place
                 and each.variable.mask & variable.mask
             )
         ]
@@ -202,7 +210,7 @@ class StorageHistory:
         load, machine = read.influence.value, self.replay.machine
         if not self.replay.is_whole or machine.forgotten or read.variable.bits_of(load.number):
             return False
-        of_slot = (each for each in self.accesses if each.detail[:2] == load.detail[:2])
+        of_slot = (each for each in self.accesses if each.detail.place == load.detail.place)
         writes = (each for each in of_slot if each.kind in (SSTORE, TSTORE))
         return all(keeps_bits(each, read.variable.mask) for each in writes)
 

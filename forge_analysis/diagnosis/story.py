@@ -151,6 +151,7 @@ class Story:
             for each in self.replay.machine.payments
             if action.began < each.time <= ended
             and not self.asked.isdisjoint((BALANCE, SELFBALANCE))
+            and not (each.visit and self.history.is_reverted(each.visit.activation.context))
         ]
         effects = "; ".join(filter(None, [self.changes_text(changes, call.address), *payments]))
         gives_a_value = action.output in self.flow and not call.creates

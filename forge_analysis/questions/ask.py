@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from forge_analysis.diagnosis.recording import Recorder
 from forge_analysis.diagnosis.storage import StorageHistory
 from forge_analysis.failures import Answers
 from forge_analysis.questions.lines import LineWatcher
-from forge_analysis.questions.variables import check_declared, writes_to
+from forge_analysis.questions.variables import check_declared, nothing_wrote, writes_to
+from forge_analysis.replay.recording import Recorder
 from forge_test_mcp import ONE_INPUT, Report, Runner, Status, TestKind, TestResult
 
 
@@ -27,7 +27,7 @@ def ask(
     writes = writes_to(variable, history) if variable else []
     notes = [
         *(watcher.notes(runs) if watcher else ()),
-        f"Nothing wrote `{variable}`." if variable and not writes else "",
+        nothing_wrote(variable, history) if variable and not writes else "",
         "" if history.replay.is_whole else "The steps of its set-up are missing.",
     ]
     if test.status is Status.PASSED and test.kind in (TestKind.FUZZ, TestKind.INVARIANT):

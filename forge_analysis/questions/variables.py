@@ -6,10 +6,10 @@ import re
 from difflib import get_close_matches
 from itertools import chain
 
-from forge_analysis.diagnosis.recording import Recorder
 from forge_analysis.diagnosis.storage import Change, StorageHistory
 from forge_analysis.diagnosis.story import action_of
-from forge_test_mcp import Code, TestId, ToolError, grouped, lineage
+from forge_analysis.replay.recording import Recorder
+from forge_test_mcp import Code, TestId, ToolError, grouped, join_first_few, lineage
 
 
 def check_declared(variable: str, test: TestId, recorder: Recorder) -> None:
@@ -28,22 +28,32 @@ def check_declared(variable: str, test: TestId, recorder: Recorder) -> None:
 
 
 def spellings_of(change: Change, history: StorageHistory) -> set[str]:
-    """Its name with and without its keys, alone and after each name that its contract goes by."""
+    """Its name and those of all that it is in, with and without keys, and its contract's names."""
     names, tree = history.names, history.replay.artifacts.tree
     owners = {names.account(change.account)}
     for program in names.programs_on(change.account):
         by_name = tree.contracts_by_name(names.artifacts.contracts[program.path][0])
         owners |= {b.name for c in by_name.get(program.name, ()) for b in lineage(c, by_name)}
-    without_keys = "".join(part for part in change.variable.path if part[0] != "[")
+    path = change.variable.path
+    without_keys = [part for part in path if part[0] != "["]
+    wholes = {"".join(each[: n + 1]) for each in (path, without_keys) for n in range(len(each))}
     prefixes = ("", *(f"{owner}." for owner in owners))
-    return {prefix + name for prefix in prefixes for name in (change.variable.name, without_keys)}
+    return {prefix + name for prefix in prefixes for name in wholes}
+
+
+def nothing_wrote(variable: str, history: StorageHistory) -> str:
+    """Its contract or its key may go by another name."""
+    words = re.split(r"[.\[]", variable)[:2]
+    changes = (each for each in history.all_changes if each.variable.path[0] in words)
+    names = list(dict.fromkeys(history.name_of(c.account, c.variable, None) for c in changes))
+    others = f" There are writes to {join_first_few(names)}." if names else ""
+    return f"Nothing wrote `{variable}`.{others}"
 
 
 def writes_to(variable: str, history: StorageHistory) -> list[str]:
     """A struct, an array or a mapping stands for all that is in it."""
-    wanted = re.compile(rf"{re.escape(variable)}($|[.\[])")
     alike = grouped(history.all_changes, lambda each: (each.account, each.variable.name))
-    found = (each for each in alike if any(map(wanted.match, spellings_of(each[0], history))))
+    found = (each for each in alike if variable in spellings_of(each[0], history))
     changes = sorted(chain(*found), key=lambda each: each.first.time)
     accounts = {each.account for each in changes}
     home, names, lines = accounts.pop() if len(accounts) == 1 else None, history.names, []
@@ -54,7 +64,7 @@ def writes_to(variable: str, history: StorageHistory) -> list[str]:
             history.text_of(change, names.exact, home),
             change.place,
             f"in {names.call_of(action, names.brief)}" if action else "",
-            "(reverted)" if history.is_reverted(change) else "",
+            "(reverted)" if history.is_reverted(change.context) else "",
         ]
         lines.append(" ".join(filter(None, parts)))
     return lines

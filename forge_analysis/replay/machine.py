@@ -67,12 +67,19 @@ from forge_analysis.replay.values import (
     Visit,
 )
 from forge_analysis.replay.walk import Entered, Event, Executed
+from forge_analysis.solidity.outline import Member
 from forge_test_mcp import keccak
 
 PAYMENTS_FOLLOWED = 4
 BOUND = ("bound", "_bound")
 LONGEST_HASHED = 4096  # hashing in Python is slow
 AFTER_AN_EXPECTED_REVERT = bytes(8192)  # what forge returns in its place
+
+
+def can_run(member: Member, entry: str | None) -> bool:
+    """The optimizer maps code that functions share to one of them, which may be another entry."""
+    is_external = member.tokens[0].text == "function" and "external" in member.attributes
+    return not (is_external and entry and member.name != entry)
 
 
 class Machine:
@@ -298,8 +305,11 @@ class Machine:
 
     def move_to(self, context: CallContext, points: Stack) -> None:
         """Keep one activation for each frame of the backtrace."""
-        activations = context.activations
-        context.points, context.visit = points, None
+        activations, entry = context.activations, self.backtrace.running[-1].entry
+        context.points, points = points, tuple(p for p in points if can_run(p.member, entry))
+        if context.points and not points:
+            return
+        context.visit = None
         context.is_assigning = bool(
             points and points[-1].statement and points[-1].statement.assigns
         )
@@ -404,26 +414,26 @@ class Machine:
             self.preimages[digest] = hashed
             context.stack.append(self.new(digest, KECCAK256, [data]))
 
-    def access(self, kind: int, address: str, slot: int) -> tuple[object, Access]:
-        key, context = (kind in (TLOAD, TSTORE), address, slot), self.running[-1]
-        if not (last := self.storage.get(key)):
-            return key, Access(address, slot, context)
+    def access(self, kind: int, address: str, slot: int) -> Access:
+        first = Access(address, slot, kind in (TLOAD, TSTORE), self.running[-1])
+        if not (last := self.storage.get(first.place)):
+            return first
         last_write = last if last.kind in (SSTORE, TSTORE) else last.detail.last_write
-        return key, Access(address, slot, context, last, last_write, last.number)
+        return first._replace(last=last, last_write=last_write, before=last.number)
 
     def read_slot(self, kind: int, address: str, slot: Value, reported: int | None) -> Value:
-        key, access = self.access(kind, address, slot.number)
+        access = self.access(kind, address, slot.number)
         if reported not in (None, access.before):  # it was written where we saw no steps
-            access = Access(address, slot.number, access.context, before=reported or 0)
-        value = self.storage[key] = self.new(access.before, kind, [slot], access)
+            access = access._replace(last=None, last_write=None, before=reported or 0)
+        value = self.storage[access.place] = self.new(access.before, kind, [slot], access)
         value.is_reported = reported is not None
         self.accesses.append(value)
         return value
 
     def write_slot(self, kind: int, address: str, slot: Value, word: Value) -> Value:
-        key, access = self.access(kind, address, slot.number)
-        self.journal.append((key, self.storage.get(key)))
-        value = self.storage[key] = self.new(word.number, kind, [slot, word], access)
+        access = self.access(kind, address, slot.number)
+        self.journal.append((access.place, access.last))
+        value = self.storage[access.place] = self.new(word.number, kind, [slot, word], access)
         self.accesses.append(value)
         return value
 

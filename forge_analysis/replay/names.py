@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 from forge_analysis.replay.artifacts import Program
 from forge_analysis.replay.decoding import Spelling, head_size
-from forge_analysis.replay.opcodes import SSTORE, TLOAD, TSTORE
+from forge_analysis.replay.opcodes import SSTORE
 from forge_analysis.replay.replay import Replay
 from forge_analysis.replay.values import CallContext, Value
 from forge_analysis.replay.variables import (
@@ -135,8 +135,8 @@ class Names:
 
     def variables(self, access: Value, mask: int = -1) -> list[Variable]:
         """Those in some bits of a slot, by the layout of the code that read or wrote it."""
-        at, is_transient = access.detail, access.kind in (TLOAD, TSTORE)
-        found = self.variables_in(at.context.program, at.address, at.slot, is_transient)
+        at = access.detail
+        found = self.variables_in(at.context.program, at.address, at.slot, at.is_transient)
         return [each for each in found if each.mask & mask]
 
     # ── Calls

@@ -73,10 +73,15 @@ class Region(NamedTuple):
 class Access(NamedTuple):
     address: str
     slot: int
+    is_transient: bool
     context: CallContext
     last: Value | None = None  # the read or write before this one, if its number still holds
     last_write: Value | None = None
     before: int = 0  # what the slot held
+
+    @property
+    def place(self) -> tuple[bool, str, int]:
+        return self.is_transient, self.address, self.slot
 
 
 class Payment(NamedTuple):

@@ -24,7 +24,7 @@ class Variable(NamedTuple):
     path: Path
     type: Json
     offset: int = 0  # in bytes, from the right
-    head: int | None = None  # for a word of a long `string` or `bytes`, the slot with its length
+    head: int | None = None  # for a `string` or a `bytes`, the slot with its length
 
     @property
     def name(self) -> str:
@@ -92,13 +92,15 @@ class StorageNames:
         self.preimages, self.hashes = preimages, sorted(preimages)
 
     def variables_in(self, slot: int) -> list[Variable]:
-        return [
-            Variable((*each.path, ".length"), word_type("uint256"))
-            if each.type["encoding"] == "dynamic_array"
-            else each
-            for each in self.values_at(slot)
-            if each.type["encoding"] != "mapping"
-        ]
+        variables = []
+        for each in self.values_at(slot):
+            if each.type["encoding"] == "dynamic_array":
+                variables.append(Variable((*each.path, ".length"), word_type("uint256")))
+            elif each.is_text and each.head is None:
+                variables.append(each._replace(head=slot))
+            elif each.type["encoding"] != "mapping":
+                variables.append(each)
+        return variables
 
     def values_at(self, slot: int) -> Iterator[Variable]:
         for each in self.declared:

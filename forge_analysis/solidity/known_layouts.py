@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -55,21 +56,24 @@ class KnownLayouts:
             return
         self.by_file |= layouts
         for file in files:
-            state = {"declarations": self.key_of(file), "layouts": layouts[file]}
+            state = {"key": self.key_of(file, layouts[file]), "layouts": layouts[file]}
             save_state(self.project, f"layouts/{digest_of(file)}", state)
 
     def load(self, file: str) -> bool:
         state = read_json(state_file(self.project, f"layouts/{digest_of(file)}"))
         with suppress(*MALFORMED):
-            if state["declarations"] == self.key_of(file):
+            if state["key"] == self.key_of(file, state["layouts"]):
                 self.by_file[file] = {
                     name: Layout(*parts) for name, parts in state["layouts"].items()
                 }
         return file in self.by_file
 
-    def key_of(self, file: str) -> str:
+    def key_of(self, file: str, layouts: object) -> str:
+        """It covers the layouts too, so that damaged ones are never used."""
         imported = sorted(self.tree.reach(file) & self.tree.files.keys())
-        return digest_of([(each, self.declarations(each)) for each in imported])
+        return digest_of(
+            [(each, self.declarations(each)) for each in imported], json.dumps(layouts)
+        )
 
     def digest_of_declarations(self, file: str) -> str:
         """A dependency is seldom edited, so its whole text counts: that is quicker."""
