@@ -66,7 +66,7 @@ def run_remarks(run: Json) -> Iterator[Remark]:
     if others := labelled(cut, notListed="not listed") + cut.get("namesOnly", []):
         yield Remark(Level.ERROR, "more tests failed", lines(*others))
     for suspect in run.get("suspects", ()):
-        yield Remark(Level.NOTICE, "may hold the bug", suspect["why"], suspect["at"])
+        yield Remark(Level.NOTICE, "has a part in the failure", suspect["why"], suspect["at"])
     yield from each_of(run, "notRun", Level.WARNING, "not run")
     for warning in run.get("warnings", ()):
         yield Remark(Level.WARNING, warning["code"], warning["message"])

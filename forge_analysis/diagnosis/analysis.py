@@ -73,7 +73,7 @@ class Facts:
             if value.kind == GUESSED and value.detail == BALANCE:
                 account = f"0x{value.inputs[0].number:040x}"
                 yield from evidence.for_a_missing_payment(account, value.time, replay)
-        yield from evidence.in_the_tests_calls(history)
+        yield from evidence.in_idle_calls(history)
         yield from evidence.in_what_ran(replay)
 
     def analysis(self) -> Analysis:

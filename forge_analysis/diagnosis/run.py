@@ -11,7 +11,6 @@ from functools import cached_property
 
 from forge_analysis.changes import Base, changed_files, exact_base, find_base
 from forge_analysis.diagnosis.analysis import Analysis, Facts
-from forge_analysis.diagnosis.changed_lines import changed_lines
 from forge_analysis.diagnosis.data_flow import MOST_DETOURS
 from forge_analysis.diagnosis.evidence import Evidence, Role
 from forge_analysis.diagnosis.location import (
@@ -23,14 +22,16 @@ from forge_analysis.diagnosis.location import (
     locate,
     merge_causes,
 )
-from forge_analysis.diagnosis.recording import LEAST_GAS, Recorder, Recording
 from forge_analysis.diagnosis.suspects import Edit, Suspects, worth_listing
 from forge_analysis.diagnosis.traps import analyse_case
-from forge_analysis.diagnosis.traps.case import Case, is_starved
+from forge_analysis.diagnosis.traps.case import Case
 from forge_analysis.failures import LISTINGS, Failure, Findings, Suspect, as_failure
 from forge_analysis.git import git
+from forge_analysis.replay.recording import LEAST_GAS, Recorder, Recording
 from forge_analysis.replay.source_points import Line, statement_points
+from forge_analysis.replay.stand_ins import is_starved
 from forge_analysis.replay.steps import EvmCall
+from forge_analysis.solidity.changed_lines import changed_lines
 from forge_analysis.solidity.outline import Outline
 from forge_test_mcp import (
     DIAGNOSIS_SECONDS,

@@ -1,6 +1,6 @@
 """The story of a test: each call that it made, and what that changed which bears on the failure.
 
-ann: pool.requestExit(Senior, 2e18) ⇒ queued: 0 → 2e18 (_queue, Pool.sol:148) [ran _checkOpen]
+ann: pool.requestExit(Senior, 2e18) ⇒ queued: 0 → 2e18 (_queue, Pool.sol:148) [incl. _checkOpen]
 """
 
 from __future__ import annotations
@@ -237,7 +237,7 @@ class Story:
         if not names:
             return ""
         more = f" and {len(names) - FUNCTIONS_IN_A_LINE} more" * (len(names) > FUNCTIONS_IN_A_LINE)
-        return f" [ran {', '.join(names[:FUNCTIONS_IN_A_LINE])}{more}]"
+        return f" [incl. {', '.join(names[:FUNCTIONS_IN_A_LINE])}{more}]"
 
 
 def without_repeats(lines: Sequence[StoryLine], shapes: Sequence[object]) -> Iterator[StoryLine]:

@@ -5,23 +5,23 @@ where those before it are tied.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
-from forge_analysis.diagnosis.changed_lines import ChangedLine, Extent
 from forge_analysis.diagnosis.data_flow import MOST_DETOURS, THROUGH_A_BRANCH
 from forge_analysis.diagnosis.evidence import Evidence, Role
 from forge_analysis.diagnosis.location import is_in_a_proxy
 from forge_analysis.failures import SUSPECTS
 from forge_analysis.replay.artifacts import Artifacts
 from forge_analysis.replay.source_points import Line, SourcePoint
+from forge_analysis.solidity.changed_lines import ChangedLine, Extent
 from forge_analysis.solidity.outline import Member
-from forge_analysis.solidity.tokens import index_at
 from forge_test_mcp import TestId, grouped
 
 LINES_OF_ONE_FUNCTION, SEPARATE_BUGS = 2, 3
 CALLERS_OF_A_GENERAL_HELPER = 3
+OF_A_FUNCTION = (Role.OMITS, Role.RAN_LAST, Role.RAN)
 
 
 class Edit(NamedTuple):
@@ -137,27 +137,26 @@ class Suspects:
         )
 
     def at_edited_lines(self, evidence: Sequence[Evidence]) -> Iterator[Evidence]:
-        """Each edited line gets the evidence of its statement, or else that of its function."""
-        by_member = {
-            each[0].point.member: each for each in grouped(evidence, lambda e: e.point.member)
-        }
-        for file, line in self.edits:
-            outline = self.artifacts.outline(file)
-            start = outline.tokens[index_at(outline.tokens, outline.line_starts[line - 1])].start
-            if not (point := self.artifacts.point(outline, start)):
-                continue
-            for each in by_member.get(point.member, ()):
-                is_blurred = not each.point.statement or each.point.verb == "assembly"
-                if is_blurred or (file, line) in each.point.lines:
-                    yield each._replace(point=point)
-            for each in evidence if not point.member.is_function else ():
-                users = (
-                    each.point.statement.uses
-                    if each.point.statement
-                    else each.point.member.mentions
-                )
-                if point.member.name in users:
-                    yield each._replace(point=point, why=f"`{each.point.member.name}` uses it")
+        """An edited line gets the evidence of its statement, of its function, or of its users."""
+        for edited in self.edited_points:
+            for each in evidence:
+                point = each.point
+                if point.member is not edited.member:
+                    names = point.statement.uses if point.statement else point.member.mentions
+                    if not edited.member.is_function and edited.member.name in names:
+                        yield each._replace(point=edited, why=f"`{point.member.name}` uses it")
+                elif edited.line in point.lines or (
+                    not point.statement and each.role in OF_A_FUNCTION
+                ):
+                    yield each._replace(point=edited)
+                elif not point.statement or point.verb == "assembly":  # `via_ir` has no finer map
+                    yield each._replace(point=edited, why="its function had a part in it")
+
+    @cached_property
+    def edited_points(self) -> list[SourcePoint]:
+        outlines = ((self.artifacts.outline(file), line) for file, line in self.edits)
+        points = (self.artifacts.point(each, each.start_of_code(line)) for each, line in outlines)
+        return list(filter(None, points))
 
     def is_a_general_helper(self, file: str, member: Member) -> bool:
         if self.artifacts.is_dependency(file):
@@ -180,7 +179,8 @@ class Suspects:
             for each in evidence
         ]
         candidates.sort(key=lambda candidate: [rule(candidate) for rule in ORDER])
-        return [each[0] for each in grouped(candidates, lambda candidate: candidate.point.line)]
+        lines = grouped(candidates, lambda candidate: candidate.point.line)
+        return [next(filter(is_telling, each), each[0]) for each in lines]
 
     def best(self) -> list[Candidate]:
         """The failures that seem to have separate bugs take turns."""
@@ -190,14 +190,15 @@ class Suspects:
         return [each[0] for each in grouped(merged, lambda candidate: candidate.point.line)]
 
 
+def is_telling(candidate: Candidate) -> bool:
+    """An unchanged line that only passes a value on, or makes a key, is no suspect."""
+    evidence = candidate.evidence
+    return bool(candidate.edit) or (evidence.role < Role.PASSES and evidence.detours < MOST_DETOURS)
+
+
 def worth_listing(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """An unchanged line that only passes a value on helps to choose `code`, but is no suspect."""
     listed: list[Candidate] = []
-    for each in candidates:
-        is_evidence = each.edit or (
-            each.evidence.role < Role.PASSES and each.evidence.detours < MOST_DETOURS
-        )
-        others = sum(each.point.member is other.point.member for other in listed)
-        if is_evidence and others < LINES_OF_ONE_FUNCTION and len(listed) < SUSPECTS:
+    for each in filter(is_telling, candidates):
+        if sum(each.point.member is other.point.member for other in listed) < LINES_OF_ONE_FUNCTION:
             listed.append(each)
-    return listed
+    return listed[:SUSPECTS]

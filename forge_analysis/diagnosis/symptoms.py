@@ -295,7 +295,7 @@ def failed_check(names: Names) -> Symptom | None:
         visits = (visit for each in failed.activations for visit in reversed(each.visits))
         own = next((s for s in visits if s.branches and s.point.statement is check.statement), None)
         branches = own.branches[-3:] if own else branches
-    starts = [Start(each) for each in branches]
+    starts = [Start(each) for each in {*branches, branch}]
     if not (check and check.statement) or not replay.machine.contradictions.isdisjoint(branches):
         return Symptom(starts)  # what the machine computed is not what the EVM did
     if not failed.call.output.startswith(PANIC) or failed.call.output.endswith("01"):  # `assert`

@@ -9,7 +9,6 @@ from dataclasses import replace
 from operator import eq
 
 from forge_analysis.copies import CopyError
-from forge_analysis.diagnosis.stand_ins import StandIns
 from forge_analysis.mutate.compiling import SwitchedBuild
 from forge_analysis.mutate.contracts import BuiltContracts
 from forge_analysis.mutate.differences import Differences
@@ -18,6 +17,7 @@ from forge_analysis.mutate.reach import TRIED_KINDS, Reach, batches_of, selectin
 from forge_analysis.mutate.switches import mark_of
 from forge_analysis.mutate.workers import Worker
 from forge_analysis.replay.effects import Effects
+from forge_analysis.replay.stand_ins import StandIns
 from forge_analysis.replay.steps import ExecutionTrace
 from forge_analysis.solidity.known_layouts import KnownLayouts
 from forge_test_mcp import (

@@ -1,5 +1,6 @@
 """Turns the steps that forge recorded for a test into its backtrace and the history of its values.
 
+recording      runs tests again for their steps; stand_ins makes suites for those that forge omits
 steps          forge's output → calls and their instructions; opcodes names those
 source_points  a point in a source file
 artifacts      the program that a call ran, and the source point of each instruction

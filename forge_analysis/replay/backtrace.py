@@ -46,7 +46,7 @@ def failure_path(roots: Sequence[EvmCall]) -> dict[EvmCall, int]:
         step, callee = next(reversed(call.calls.items()), (0, None))
         after = [each & 0xFF for each in call.steps[step + 1 :]]
         bubbled = after.count(JUMPI) <= 1 and (RETURNDATACOPY in after or not call.steps)
-        if not callee or not (bubbled or passes_revert_on(call, callee, after.count(JUMPI))):
+        if not callee or not (bubbled or passes_revert_on(call, callee, after)):
             break
         path[call] = step
         call = None if callee.ok else callee
@@ -69,11 +69,16 @@ def unmet_expectation(test: EvmCall, reason: str) -> int | None:
     return steps[0] if len(steps) == 1 else None
 
 
-def passes_revert_on(call: EvmCall, callee: EvmCall, branches: int) -> bool:
-    """Equal data is proof. With no data, the caller must also have given up nearly at once."""
+def passes_revert_on(call: EvmCall, callee: EvmCall, later_opcodes: Sequence[int]) -> bool:
+    """Equal data is proof. With no data, the caller must also have given up nearly at once.
+
+    After `try … catch {}` it may do so too, for a reason of its own. But then it copies no data.
+    """
     if callee.ok or call.output != callee.output:
         return False
-    return call.output != "0x" or branches <= MAX_BRANCHES_WHEN_FORWARDING
+    forwards = RETURNDATACOPY in later_opcodes or callee.delegates or not callee.steps
+    at_once = later_opcodes.count(JUMPI) <= MAX_BRANCHES_WHEN_FORWARDING
+    return call.output != "0x" or (forwards and at_once)
 
 
 @dataclass

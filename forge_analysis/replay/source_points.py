@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -76,7 +76,15 @@ class SourcePoint:
 
     @property
     def guard(self) -> SourcePoint | None:
-        """The innermost `if` or loop around it. An `else` counts as a part of its `if`."""
+        """The innermost `if` or loop around it."""
+        return self.innermost_branch(end_of_body)
+
+    @property
+    def chooser(self) -> SourcePoint | None:
+        """The same, or the `if` in whose `else` it is."""
+        return self.innermost_branch(end_with_else)
+
+    def innermost_branch(self, end_of: Callable[[Sequence[Token], int], int]) -> SourcePoint | None:
         tokens = self.member.tokens
         earlier = [
             each for each in self.neighbours if each.is_branch and each.span.end <= self.offset
@@ -84,7 +92,7 @@ class SourcePoint:
         around = (
             each
             for each in reversed(earlier)
-            if self.offset < end_with_else(tokens, index_at(tokens, each.span.end))
+            if self.offset < end_of(tokens, index_at(tokens, each.span.end))
         )
         return next(around, None)
 

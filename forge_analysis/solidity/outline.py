@@ -279,6 +279,10 @@ class Outline:
     def line_of(self, offset: int) -> int:
         return bisect.bisect(self.line_starts, offset)
 
+    def start_of_code(self, line: int) -> int:
+        """The offset of the first token on a line that has any."""
+        return self.tokens[index_at(self.tokens, self.line_starts[line - 1])].start
+
     def member_at(self, offset: int) -> Member | None:
         index = bisect.bisect(self.members, offset, key=lambda member: member.tokens[0].start)
         if index and offset < self.members[index - 1].tokens[-1].end:

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 
 import forge_test_mcp as server
 from forge_analysis.explain_failure import DiagnosedExplanation, fit_diagnosed_explanation
-from forge_analysis.failures import Excerpt, Failure, Findings, Listing, Location, Suspect
+from forge_analysis.failures import (
+    Answers,
+    Excerpt,
+    Failure,
+    Findings,
+    Listing,
+    Location,
+    StoryLine,
+    Suspect,
+)
 from forge_analysis.mutate import answer as mutate
 from forge_analysis.run_tests import DiagnosedRun, fit_diagnosed_run
 from forge_analysis.verify import VerifyStep, fit_steps
@@ -28,9 +37,9 @@ def lists(elements, most=20):
 budgets = st.integers(2048, 4096) | st.integers(2048, 65536)
 texts = st.text('a"\\\x01é日🙂', max_size=8) | repeated(st.text('a"\x01🙂', max_size=4), 2000)
 inputs = st.builds(server.FuzzedCall, texts, texts, texts, *[st.none() | texts] * 5)
-traces = lists(st.tuples(st.integers(0, 30), texts, st.booleans())).map(
+traces = lists(st.tuples(st.integers(0, 30), texts, st.integers(0, 3))).map(
     lambda rows: server.Trace(
-        [server.TraceLine(depth, text, i, aside) for i, (depth, text, aside) in enumerate(rows)],
+        [server.TraceLine(depth, text, i, away) for i, (depth, text, away) in enumerate(rows)],
         len(rows),
     )
 )
@@ -54,8 +63,13 @@ failures = st.builds(
     cause=texts,
     values=lists(st.tuples(texts, texts)),
     state=lists(texts),
+    story=lists(st.builds(StoryLine, texts, st.booleans(), st.integers(1, 10**6))),
 )
-code = st.lists(st.builds(Listing, texts, lists(texts, 40), st.integers(0, 99)), max_size=3)
+listings = st.builds(
+    lambda at, lines, focus: Listing(at, lines, focus, range(0, len(lines), 2)),
+    *(texts, lists(texts, 40), st.integers(0, 99)),
+)
+code = st.lists(listings, max_size=8)
 warnings = st.dictionaries(st.sampled_from(server.Caveat), texts).map(lambda d: list(d.items()))
 diagnostics = lists(
     st.builds(server.Diagnostic, texts, *[st.integers(1, 10**6)] * 2, *[texts] * 5), 100
@@ -111,6 +125,7 @@ def test_run_tests(run, budget):
         warnings,
         st.builds(Findings, suspects, code),
         texts,
+        st.builds(Answers, lists(texts), lists(texts)),
     ),
     budgets,
 )

@@ -80,8 +80,6 @@ def root_of_the_revert(facts: Facts) -> CallContext | None:
     if failed and failed.call.address in NOT_CONTRACTS:  # as in `assertTrue(ok)`
         ended = (each.detail for each in facts.direct if isinstance(each.detail, CallContext))
         failed = next((c for c in ended if not c.call.ok and c is not failed), None)
-    elif failed and (at := failed.made_at) and at.point.statement:
-        failed = failed.parent if at.point.statement.words[0] == "try" else failed
     while failed and (callee := last_callee(failed, facts)) and not callee.call.ok:
         if callee.is_expected_to_revert or not fails_because_of(callee, failed, facts):
             break
@@ -228,8 +226,8 @@ def failure_before_the_test(case: Case) -> Trap | None:
 
 def reason_only_in_the_trace(case: Case) -> Trap | None:
     """forge explains some bare reverts only in its trace."""
-    reason, root = case.test.trace.reason, case.facts and root_of_the_revert(case.facts)
-    was_caught = case.facts and (last := case.facts.replay.failed_call) and root is last.parent
+    reason, failed = case.test.trace.reason, case.facts and case.facts.replay.failed_call
+    was_caught = failed and not all(each.ok for each in failed.call.calls.values())
     if case.test.reason != "EvmError: Revert" or reason in ("", case.test.reason) or was_caught:
         return None
     return Trap(f"`{case.test.trace.failed_call or case.test.id.name}` failed: {reason}")

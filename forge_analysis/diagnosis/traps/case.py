@@ -12,7 +12,7 @@ from forge_analysis.diagnosis.evidence import Evidence
 from forge_analysis.replay.source_points import SourcePoint
 from forge_analysis.replay.steps import EvmCall
 from forge_analysis.replay.values import CallContext, Value
-from forge_test_mcp import Runner, TestKind, TestResult
+from forge_test_mcp import Runner, TestResult
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,6 @@ def needs_steps(rule: Callable[[Facts], Trap | None]) -> Callable[[Case], Trap |
         return rule(case.facts) if case.facts else None
 
     return on_a_case
-
-
-def is_starved(test: TestResult) -> bool:
-    return test.kind is TestKind.FUZZ and "rejected too many inputs" in test.reason
 
 
 def where(thing: Value | CallContext) -> str:

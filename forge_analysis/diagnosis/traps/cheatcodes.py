@@ -7,9 +7,10 @@ import re
 from forge_analysis.diagnosis.analysis import Facts
 from forge_analysis.diagnosis.symptoms import cheatcode_calls, next_call
 from forge_analysis.diagnosis.traps.calls import unanswered_call
-from forge_analysis.diagnosis.traps.case import Case, Trap, is_starved, needs_steps, where
+from forge_analysis.diagnosis.traps.case import Case, Trap, needs_steps, where
 from forge_analysis.replay.cheats import EXPECTS_A_REVERT, cheatcode_of
 from forge_analysis.replay.opcodes import CALLER, REVERT
+from forge_analysis.replay.stand_ins import is_starved
 from forge_analysis.replay.steps import VM_ADDRESS
 from forge_analysis.replay.values import OPAQUE, CallContext
 from forge_test_mcp import join_first_few, selectors

@@ -7,8 +7,6 @@ from support import SOLIDITY, VM, Project, contains, error_code, failure_of
 
 from devtools import toolchain
 from forge_analysis.diagnosis.symptoms import UNMET_EVENT
-from forge_analysis.replay.source_points import SourcePoint
-from forge_analysis.solidity.outline import Outline
 
 BANK = """contract Bank {
     uint256 public total;
@@ -78,8 +76,13 @@ def test_the_statements_that_calculated_it(bank):
 def test_a_write_that_is_missing(bank):
     result = bank.edit("src/Bank.sol", "        total -= amount;\n", "").commit().call()
     assert places(result)[0] == "Bank.sol:8"
-    cause = "`total` is still 5. `Bank.withdraw` ran last, and didn't write it."
-    assert result["failures"][0]["cause"] == cause
+    assert result["suspects"][0]["why"] == "ran in the last call, which left `total` as it was"
+    assert result["failures"][0]["story"] == [
+        "test: bank.deposit(5) ⇒ total: 0 → 5 (deposit, Bank.sol:6)",
+        "test: bank.withdraw(2)",
+        "bank.total() = 5",
+    ]
+    assert "cause" not in result["failures"][0]
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
@@ -130,8 +133,9 @@ def test_each_of_three_bugs_gets_a_place(project):
     result = project.copy(toolchain.ROOT / "examples").call()
     failure = failure_of(result, "test_withdrawEverything")
     assert contains(failure, {"at": "src/Vault.sol:18", "values": {"amount + fee": "1010"}})
-    assert sorted(places(result)[:3]) == ["Vault.sol:18", "Vault.sol:25", "Vault.sol:29"]
-    assert len(result["code"]) == 3
+    assert sorted(places(result)[:3]) == ["Vault.sol:18", "Vault.sol:25", "Vault.sol:31"]
+    assert [each["at"] for each in result["code"][:3]] == [e["at"] for e in result["suspects"][:3]]
+    assert all(each["story"] for each in result["failures"]) and len(result["failures"]) == 3
 
 
 def test_an_invariant_s_values_are_those_of_its_sequence(project):
@@ -192,42 +196,6 @@ def test_each_way_in_which_forge_says_that_an_event_differs(reason):
     assert not UNMET_EVENT.search("Error != expected error: A() != B()")
 
 
-HALVING = "z = (z + x / z) / {};"
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong", "why"),
-    [
-        ("z = x;", "", "it never sets `z`"),
-        ("z = x;", "z = z + x;", "it reads `z` before anything set it"),
-        ("z = cut(x, fee);", "z = cut(x, x);", "it passes `x` twice"),
-        ("z = cut(p.amount, fee);", "z = cut(fee, p.amount);", "it passes `fee` as `amount`"),
-        (
-            "z = x;" + HALVING.format(2) * 4,
-            "z = x;" + HALVING.format(2) * 3 + HALVING.format(3),
-            "it has `3` where the statements like it have `2`",
-        ),
-        (
-            "z = x; owed0 = paid0 - kept0; owed1 = paid1 - kept1; kept0 = 0;",
-            "z = x; owed0 = paid0 - kept1; owed1 = paid1 - kept1; kept0 = 0;",
-            "it mixes `owed0` with `kept1`, unlike its twin",
-        ),
-    ],
-)
-def test_what_counts_as_odd(right, wrong, why):
-    def oddities(body):
-        outline = Outline(
-            "A.sol",
-            "function cut(uint amount, uint fee) {}"
-            f"function f(uint x) returns (uint z) {{ require(x > 0); {body} }}",
-        )
-        cut, head = (SourcePoint(outline, each, each.span.start, None) for each in outline.members)
-        return [why for find in ODDITIES for _, why in find(head, {"cut": [cut]})]
-
-    assert oddities(right) == []
-    assert why in oddities(wrong)
-
-
 def test_a_function_whose_caller_left_no_trace(project):
     """`via_ir` inlines `outer`, so that `inner` starts without any running function naming it."""
     library = """library Rates {
@@ -276,7 +244,8 @@ def test_a_red_call_starts_forge_twice_more_and_compiles_nothing(bank, compiles)
     counting = bank.with_fake_forge(test='echo >> starts; "$real" "$@"')
     assert places(counting.call())
     assert (bank.root / "starts").read_text() == "\n" * 3
-    assert compiles.take() == []
+    assert compiles.take() == [set()]  # for the layouts, and no code
+    assert places(counting.call()) and compiles.take() == []
 
 
 SHOP = """contract Shop {
@@ -295,18 +264,18 @@ SELLS = """import "../src/Shop.sol"; contract A { function test_sell() public {
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "cause"),
+    ("old", "new", "line", "fact"),
     [
-        ("- 1", "+ 1", 4, "It sends 10 wei to 0x00000000000000000000000000000000000a11ce, which"),
-        ("- 1", "- 2", 4, "Most likely"),
-        ("pay(seller", "pay(buyer", 5, "8 wei went to 0x0000000000000000000000000000000000000b0b"),
-        ("pay(seller, net);", "net;", 3, "didn't send ether"),
+        ("- 1", "+ 1", 4, "a11ce.call{value: 10}()` ended with OutOfFunds"),
+        ("- 1", "- 2", 4, f"Shop pays 0x{0xA11CE:040x} 7 wei (pay, Shop.sol:8)"),
+        ("pay(seller", "pay(buyer", 5, f"Shop pays 0x{0xB0B:040x} 8 wei (pay, Shop.sol:8)"),
+        ("pay(seller, net);", "net;", 3, "ran in a call that"),
     ],
 )
-def test_ether_is_followed_too(project, old, new, line, cause):
+def test_ether_is_followed_too(project, old, new, line, fact):
     project.write({"src/Shop.sol": SHOP.replace(old, new), "test/A.t.sol": VM + SELLS})
     result = project.call()
-    assert f"Shop.sol:{line}" in places(result)[:2] and cause in result["failures"][0]["cause"]
+    assert f"Shop.sol:{line}" in places(result)[:2] and fact in str(result)
 
 
 def test_the_branch_that_led_to_the_call_that_failed(project):

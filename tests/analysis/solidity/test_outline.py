@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forge_analysis.diagnosis.changed_lines import changed_lines
 from forge_analysis.replay.artifacts import decode_source_map
+from forge_analysis.solidity.changed_lines import changed_lines
 from forge_analysis.solidity.outline import Outline
 
 PIECES = "contract function modifier assembly if else a = := ; : { } ( ) [ ] \" ' // /* */ é \n"

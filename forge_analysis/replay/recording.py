@@ -8,12 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from forge_analysis.diagnosis.stand_ins import StandIns
-from forge_analysis.diagnosis.traps.case import is_starved
 from forge_analysis.replay.artifacts import Artifacts
 from forge_analysis.replay.machine import Machine
 from forge_analysis.replay.names import Names
 from forge_analysis.replay.replay import Replay
+from forge_analysis.replay.stand_ins import StandIns, is_starved
 from forge_analysis.replay.steps import STEP_LIMITS, ExecutionTrace, parse_steps
 from forge_analysis.replay.walk import Event
 from forge_analysis.solidity.known_layouts import KnownLayouts

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from forge_analysis.solidity.forms import Step, steps_of
 from forge_analysis.solidity.outline import Member, Outline
-from forge_analysis.solidity.tokens import index_at
 
 NEXT_TO_A_DELETION = "next to the deleted"
 
@@ -81,8 +80,7 @@ def changed_lines(old: Outline, new: Outline) -> dict[int, ChangedLine]:
 
     earlier, changes = {key(member): member for member in old.members}, {}
     for line, was in differing_lines(old, new).items():
-        start = new.tokens[index_at(new.tokens, new.line_starts[line - 1])].start
-        member, extent = new.member_at(start), Extent.NEW
+        member, extent = new.member_at(new.start_of_code(line)), Extent.NEW
         if member and member.is_function and (then := earlier.get(key(member))):
             now = steps_of(new, member, then)
             extent = extent_of(line, now, steps_of(old, then, member))

@@ -16,12 +16,18 @@ from forge_test_mcp import (
     FuzzedCall,
     Json,
     TestId,
+    TestKind,
+    TestResult,
     artifacts_in,
     keccak,
     read_json,
     selectors,
     with_another_selector,
 )
+
+
+def is_starved(test: TestResult) -> bool:
+    return test.kind is TestKind.FUZZ and "rejected too many inputs" in test.reason
 
 
 class Bytecode:
