@@ -97,14 +97,19 @@ class DiagnosedRun(TestRun):
 
 
 def diagnosed_verdict(
-    runner: Runner, report: Report, whole: bool, base: Base | None = None, diagnose: bool = True
+    runner: Runner,
+    report: Report,
+    whole: bool,
+    base: Base | None = None,
+    diagnose: bool = True,
+    budget: int = DEFAULT_BYTES,
 ) -> DiagnosedRun:
     failures: Sequence[TestResult] = report.having(Status.FAILED)
     findings = Findings()
     if failures and diagnose:
         from forge_analysis.diagnosis.run import Diagnosis  # a green call never loads it
 
-        failures, findings = Diagnosis(Tracer(runner, report), base).explain(failures)
+        failures, findings = Diagnosis(Tracer(runner, report), base, budget).explain(failures)
     run = verdict_on(runner, report, failures, whole)
     if len(run.failures) > len(failures):  # changed gas snapshots come last, and echo nothing
         findings = replace(findings, echoes=0)
@@ -125,7 +130,9 @@ def run_and_diagnose(job: Job, args: Json) -> DiagnosedRun:
         if job.partial:  # so that only="failed" works after a timeout
             remember_failures(runner.project, Report(job.partial.failures, ()), whole=False)
         raise
-    run = diagnosed_verdict(runner, report, not (runner.filters or only), base, args["traces"])
+    run = diagnosed_verdict(
+        runner, report, not (runner.filters or only), base, args["traces"], args["max_bytes"]
+    )
     return replace(run, base=selected_by.commit) if selected_by else run
 
 

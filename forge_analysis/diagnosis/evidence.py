@@ -8,7 +8,7 @@ from enum import IntEnum
 from itertools import filterfalse
 from typing import NamedTuple
 
-from forge_analysis.diagnosis.data_flow import THROUGH_A_BRANCH, Influence, Start
+from forge_analysis.diagnosis.data_flow import THROUGH_A_BRANCH, Influence, Start, without_copies
 from forge_analysis.diagnosis.location import is_helper
 from forge_analysis.diagnosis.storage import Read, StorageHistory
 from forge_analysis.diagnosis.symptoms import MissingEffect
@@ -16,7 +16,7 @@ from forge_analysis.replay.opcodes import ARITHMETIC, JUMPI, KECCAK256
 from forge_analysis.replay.replay import Replay
 from forge_analysis.replay.source_points import SourcePoint
 from forge_analysis.replay.steps import NOT_CONTRACTS
-from forge_analysis.replay.values import PAID, Activation, CallContext, Visit
+from forge_analysis.replay.values import PAID, Activation, CallContext, Value, Visit
 from forge_test_mcp import grouped
 
 INLINED_CALLS_FOLLOWED = 2
@@ -90,30 +90,46 @@ def in_all_of(action: CallContext, role: Role, why: str, replay: Replay) -> list
 def on_the_way_to_the_revert(frames: Sequence[SourcePoint]) -> Iterator[Evidence]:
     if not (check := next(filterfalse(is_helper, frames), None)):
         return
-    yield Evidence((check.guard if check.reverts else None) or check, Role.DECIDES, "fails here")
+    guard, why = check.guard if check.reverts else None, "fails here"
+    if (guard or check).line != frames[0].line:
+        why = "decides to revert" if guard else "calls the helper that fails"
+    yield Evidence(guard or check, Role.DECIDES, why)
     for caller in frames[frames.index(check) + 1 :]:
         yield Evidence(caller, Role.CALLS, "calls what failed")
         if caller.guard:
             yield Evidence(caller.guard, Role.CHOOSES, "decided to call what failed")
 
 
+def is_between_statements(value: Value, visit: Visit, is_optimized: bool) -> bool:
+    """The optimizer maps some of a statement's own code there, and `via_ir` a whole function."""
+    if is_optimized:
+        return not visit.point.statement and visit.activation.has_statements
+    return value.is_between_statements or not visit.point.statement
+
+
+def is_a_calculation(value: Value) -> bool:
+    """solc's clean-up of a short type is none."""
+    return value.kind in (*ARITHMETIC, KECCAK256) and without_copies(value) is value
+
+
 def in_the_flow(influences: Iterable[Influence], history: StorageHistory) -> Iterator[Evidence]:
     changes = {each[0].last: each for each in grouped(history.changes, lambda each: each.last)}
-    seen = set()
+    seen, is_optimized = set(), bool(history.replay.artifacts.optimized)
     for value, mask, _, detours in influences:
         if not (visit := value.visit):
             continue
         point, statement, subject = visit.point, visit.point.statement, SUBJECTS[detours]
         if written := [each for each in changes.get(value, ()) if each.variable.mask & mask]:
             point, role = written[0].point or point, Role.WRITES
-            why = f"writes `{written[0].variable.name}`, for {subject}"
+            same = " without changing it" if written[0].changes_nothing else ""
+            why = f"writes `{written[0].variable.name}`{same}, for {subject}"
         elif value.kind == PAID:
             role, why = Role.WRITES, "moves ether that the failed check counted"
-        elif not statement and visit.activation.has_statements:  # between two statements
+        elif is_between_statements(value, visit, is_optimized):
             continue
         elif value.kind == JUMPI:
             role, why = Role.CHOOSES, "chose the way to the checked value"
-        elif statement and statement.calculates and value.kind in (*ARITHMETIC, KECCAK256):
+        elif statement and statement.calculates and is_a_calculation(value):
             role, why = Role.CALCULATES, f"calculates for {subject}"
         else:
             role, why = Role.PASSES, f"passes on a part of {subject}"
@@ -132,15 +148,21 @@ def in_the_flow(influences: Iterable[Influence], history: StorageHistory) -> Ite
 
 
 def in_what_ran(replay: Replay) -> Iterator[Evidence]:
-    """These only choose `code`, and find changed lines. The optimizer may hide a function."""
+    """The optimizer may inline a function without a trace, so those that are named count too."""
     for last in actions(replay)[-1:]:
         yield from in_all_of(last, Role.RAN_LAST, "ran in the last call that isn't a view", replay)
     activations = {each.member: each for each in replay.machine.activations}
+    failing = replay.frames()[:1]
     for activation in filter(lambda each: each.member.is_function, activations.values()):
         heads, program = [head_of(activation)], activation.context.program
         yield Evidence(heads[0], Role.RAN, "its function ran", activation.began)
         if not (program and replay.artifacts.optimized):
             continue
+        for point in (each for each in failing if each.member is activation.member):
+            unseen = (each for each in program.callees(point) if each.member not in activations)
+            yield from (
+                Evidence(each, Role.CALLS, "the failing statement names it") for each in unseen
+            )
         for _ in range(INLINED_CALLS_FOLLOWED):
             points = (point for head in heads for point in (head, *head.neighbours))
             heads = list({c.member: c for p in points for c in program.callees(p)}.values())
@@ -210,7 +232,7 @@ def for_a_missing_write(read: Read, history: StorageHistory) -> Iterator[Evidenc
     own = [each for each in actions(replay) if each.began >= replay.machine.began]
     later = [each for each in own if since < each.began < each.ended < load.time and each.call.ok]
     if later and later[-1] is own[-1]:
-        why = f"ran in the last call, which left `{name}` as it was"
+        why = f"ran in the last call that isn't a view, which left `{name}` as it was"
         yield from in_all_of(later[-1], Role.OMITS, why, replay)
     entry = next((path[: n + 1] for n, part in enumerate(path) if part[0] == "["), path[:1])
     why = f"ran in a call that used `{''.join(entry)}`, and left `{name}` as it was"

@@ -106,6 +106,7 @@ def function_listing(
     ]
     with_a_part = {first} | {n for each in points for _, n in (each.line, *each.lines)}
     # What a function leaves out can't be seen in a part of it.
-    is_about_all = any(each.offset == each.member.span.start for each in points[:1])
+    is_about_all = points[0].offset == points[0].member.span.start
+    is_about_all |= with_a_part.issuperset(numbers[:-1])  # only its `}` would be missing
     core = [i for i, number in enumerate(numbers) if is_about_all or number in with_a_part]
     return Listing(f"{file}:{line}", lines, bisect.bisect_left(numbers, line), core)

@@ -34,6 +34,7 @@ from forge_analysis.replay.steps import EvmCall
 from forge_analysis.solidity.changed_lines import changed_lines
 from forge_analysis.solidity.outline import Outline
 from forge_test_mcp import (
+    DEFAULT_BYTES,
     DIAGNOSIS_SECONDS,
     ONE_INPUT,
     Caveat,
@@ -53,6 +54,7 @@ from forge_test_mcp import (
 )
 
 REPLAYED_GAS = 2_000_000  # about 200,000 steps; the first few failures may take more
+REPLAYED_GAS_FOR_A_SHORT_REPLY = 800_000
 SAMPLE = 3  # tests that are replayed, of those that fail in one function for one kind of reason
 STEPS_WORTH_A_COLLECTION = 100_000
 BEHAVED_DIFFERENTLY = "it behaved differently when run again"
@@ -65,13 +67,16 @@ class Diagnosis:
     for them. The verdicts stand if it can't be done.
     """
 
-    def __init__(self, tracer: Tracer, base: Base | None) -> None:
+    def __init__(self, tracer: Tracer, base: Base | None, budget: int = DEFAULT_BYTES) -> None:
         self.tracer, self.runner, self.report = tracer, tracer.runner, tracer.report
         self.project, self.given_base = tracer.project, base
+        self.is_short = budget <= DEFAULT_BYTES  # then most failures will only be counted
         self.sources = Sources(self.project.root)
         self.outcomes: dict[TestId, Analysis | str] = {}  # or why the test has none
         self.other_runs: dict[TestId, Sequence[EvmCall]] = {}  # of those that behaved differently
-        self.recorder = Recorder(self.runner, self.report)
+        self.recorder = Recorder(
+            self.runner, self.report, suites_with_set_up=2 if self.is_short else 3
+        )
         self.artifacts = self.recorder.artifacts
 
     def explain(self, tests: Sequence[TestResult]) -> tuple[list[Failure], Findings]:
@@ -120,7 +125,7 @@ class Diagnosis:
         ordered = [*samples[0], *sorted((sample[0] for sample in samples), key=complexity)]
         ordered += [test for tests in (*samples, *groups) for test in tests]
         chosen: list[Failure] = []
-        gas_left = REPLAYED_GAS
+        gas_left = REPLAYED_GAS_FOR_A_SHORT_REPLY if self.is_short else REPLAYED_GAS
         # A slow fuzz test's gas is unknown, so it gets a try, but only if there is nothing better.
         has_a_quick_one = not all(map(self.tracer.is_too_slow, ordered))
         for test in {test.id: test for test in ordered}.values():

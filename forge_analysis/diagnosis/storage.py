@@ -222,8 +222,10 @@ class StorageHistory:
         accounts = {each.account for each in (*near, *unwritten)}
         home, spelling = accounts.pop() if len(accounts) == 1 else None, self.names.exact
         changes = [change for read in near for change in self.changes_before(read)]
-        for change in sorted(changes, key=lambda each: each.last.time)[-WRITES_SHOWN:]:
-            yield f"{self.text_of(change, spelling, home)} {change.place}".strip()
+        last = sorted(changes, key=lambda each: each.last.time)[-WRITES_SHOWN:]
+        yield from dict.fromkeys(
+            f"{self.text_of(c, spelling, home)} {c.place}".strip() for c in last
+        )
         for read in (*(each for each in near if each not in unwritten), *unwritten):
             name = self.name_of(read.account, read.variable, home)
             value = self.value_of(read.variable, read.influence.value, spelling)

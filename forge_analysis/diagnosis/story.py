@@ -70,6 +70,8 @@ class Story:
         self.asked = {each.detail for each in self.flow if each.kind == GUESSED}  # opcodes
         self.called = {each.call.address for each in self.replay.contexts}
         self.last_runs = {each.member: each for each in self.own_functions(0, math.inf)}
+        namesakes = grouped(self.last_runs, lambda member: member.name)
+        self.shared_names = {each[0].name for each in namesakes if each[1:]}
         self.calculated = {
             value.visit.activation
             for value, _, _, detours in influences
@@ -125,6 +127,8 @@ class Story:
         types = [{"type": each} for each in cheatcode.types]
         arguments = self.spelling.decode(types, cheatcode.data)
         bears = name in ROLLBACKS or SETS_THE_BLOCK.get(name) in self.asked
+        if name == "store" and cheatcode.account in NOT_CONTRACTS:  # how ds-test marks a failure
+            return None
         if name == "store":
             bears = bool(changes)
         elif name == "deal":
@@ -221,7 +225,7 @@ class Story:
         place = place_of(first.point)
         if len(lines) > 1:
             place = f"{place.rpartition(':')[0]}:{lines[0]}-{lines[-1]})"
-        return f"{self.history.name_of(first.account, struct, home)} gets {{{values}}}{place}"
+        return f"{self.history.name_of(first.account, struct, home)} gets {{{values}, …}}{place}"
 
     def other_functions(self, action: CallContext, changes: Sequence[Change]) -> str:
         """Those of the project that ran in it: for the last time, or on the way to the value."""
@@ -231,8 +235,9 @@ class Story:
         entry = self.names.function(action.call.address, bytes.fromhex(action.call.data[2:10]))
         named = {each.point.member.name for each in changes if each.point}
         named |= {entry["name"] if entry else "constructor", "fallback"}
-        names = tuple(
-            dict.fromkeys(each.member.name for each in own if each.member.name not in named)
+        members = dict.fromkeys(each.member for each in own if each.member.name not in named)
+        names = list(
+            dict.fromkeys(str(m) if m.name in self.shared_names else m.name for m in members)
         )
         if not names:
             return ""

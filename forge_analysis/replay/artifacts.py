@@ -239,7 +239,7 @@ class Program:
         """By name, the start of each function in the sources of this code."""
         ids = {file_id for _, _, file_id in self.source_ranges.values()}
         files = {self.artifacts.source_of(self.path, file_id) for file_id in ids}
-        if self.artifacts.via_ir:  # it may inline all of a file's code without a trace
+        if self.artifacts.optimized:  # it may inline all of a file's code without a trace
             files |= set(filter(self.artifacts.is_suspectable, self.source_files))
         found: dict[str, list[SourcePoint]] = {}
         for outline in map(self.artifacts.outline, sorted(filterfalse(FRAMEWORK.search, files))):
@@ -270,6 +270,7 @@ class Artifacts:
         self.matching = cache(self.find_program)
         self.is_test = cache(lambda file: holds_tests(file, root, config))
         self.is_suspectable = cache(self.is_production_code)
+        self.is_dependency = cache(self.is_in_a_library_folder)
         self.source_of = cache(self.find_source)
         self.build_info = cache(read_json)
 
@@ -303,7 +304,7 @@ class Artifacts:
         inline = re.findall(r"forge-config:\s*\w+\.isolate\s*=\s*(\w+)", comments)
         return inline[-1] == "true" if inline else bool(self.config.get("isolate"))
 
-    def is_dependency(self, file: str) -> bool:
+    def is_in_a_library_folder(self, file: str) -> bool:
         return any(
             (self.root / file).is_relative_to(self.root / lib) for lib in self.config["libs"]
         )

@@ -110,6 +110,7 @@ class Machine:
         self.journal: list[tuple[object, Value | None]] = []  # to undo a call that reverts
         self.running: list[CallContext] = []
         self.last_root: EvmCall | None = None
+        self.is_between_statements = False
         self.events: list[Emitted] = []
         # Each running `bound` and its arguments, by its return address.
         self.in_bound: dict[Value, tuple[Activation, list[Value]]] = {}
@@ -137,7 +138,15 @@ class Machine:
         self, number: int, kind: int, inputs: Sequence[Value] = (), detail: object = None
     ) -> Value:
         self.time += 1
-        return Value(number, kind, inputs, self.running[-1].visit, self.time, detail)
+        return Value(
+            number,
+            kind,
+            inputs,
+            self.running[-1].visit,
+            self.time,
+            detail,
+            self.is_between_statements,
+        )
 
     def read(self, buffer: Buffer, offset: int, size: int) -> Value:
         size = size if offset + size <= LARGEST_MEMORY else 0
@@ -265,8 +274,10 @@ class Machine:
         context = self.running[-1]
         if not context.code:
             return
-        if (points := self.backtrace.running[-1].loose_stack) is not context.points:
-            self.move_to(context, points)
+        running = self.backtrace.running[-1]
+        if running.loose_stack is not context.points:
+            self.move_to(context, running.loose_stack)
+        self.is_between_statements = bool(running.last_point and not running.last_point.statement)
         stack, opcode = context.stack, step.opcode
         try:
             if opcode == PUSH32:

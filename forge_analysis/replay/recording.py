@@ -33,7 +33,6 @@ from forge_test_mcp import (
 LEAST_GAS = 10_000  # what a test is taken to cost, however short it is
 SET_UP_GAS = 500_000  # and a constructor or a setUp
 SPARE_GAS = 500_000  # for other tests that the filters of one run select too
-SUITES_WITH_SET_UP = 3
 STAND_INS_FOR_FAILURES = 3
 MAX_BATCHES = 16  # tests whose names recur in other suites may need runs of their own
 MAX_SPLITS = 4  # runs that may pass a limit, and be tried again in halves
@@ -48,7 +47,8 @@ class Recording(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, runner: Runner, report: Report) -> None:
+    def __init__(self, runner: Runner, report: Report, suites_with_set_up: int = 3) -> None:
+        self.suites_with_set_up = suites_with_set_up
         self.runner, self.project = runner, runner.project
         self.artifacts = Artifacts(self.project.tree, runner.started)
         self.layouts = KnownLayouts(self.project, self.project.tree)
@@ -105,7 +105,9 @@ class Recorder:
     def new_phases(self, tests: Sequence[TestResult]) -> Iterator[TestId]:
         """What runs before the tests of the first few suites."""
         suites = {test.id.suite: test.id for test in reversed(tests)}
-        for suite in list(dict.fromkeys(test.id.suite for test in tests))[:SUITES_WITH_SET_UP]:
+        for suite in list(dict.fromkeys(test.id.suite for test in tests))[
+            : self.suites_with_set_up
+        ]:
             for phase in (replace(suites[suite], signature=each) for each in PHASES):
                 if phase == suites[suite]:
                     break

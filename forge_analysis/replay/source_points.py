@@ -74,12 +74,12 @@ class SourcePoint:
             "revert" in call.name.lower() and "expect" not in call.name for call in calls
         )
 
-    @property
+    @cached_property
     def guard(self) -> SourcePoint | None:
         """The innermost `if` or loop around it."""
         return self.innermost_branch(end_of_body)
 
-    @property
+    @cached_property
     def chooser(self) -> SourcePoint | None:
         """The same, or the `if` in whose `else` it is."""
         return self.innermost_branch(end_with_else)

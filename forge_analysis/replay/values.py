@@ -58,6 +58,7 @@ class Value:
     # For READ a `Region`, for storage an `Access`, for PAID a `Payment`, for GUESSED the opcode,
     # and for a call's input, output or success that call's context.
     detail: Any = None
+    is_between_statements: bool = False  # solc's own code made it, as when it encodes a result
     is_reported: bool = False  # forge gave its number, or a cheatcode set it
 
 

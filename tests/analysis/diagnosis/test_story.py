@@ -119,7 +119,7 @@ STORIES = {
         "bank.total() = 400",
     ],
     "test_struct": [
-        "ANN: bank.borrow(7) ⇒ loans[1] gets {taker: ANN, sum: 7, due: 30, grade: -2}"
+        "ANN: bank.borrow(7) ⇒ loans[1] gets {taker: ANN, sum: 7, due: 30, grade: -2, …}"
         " (borrow, Bank.sol:16)",
         "bank.worth() = 2616",
     ],

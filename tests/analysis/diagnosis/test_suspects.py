@@ -76,7 +76,7 @@ def test_the_statements_that_calculated_it(bank):
 def test_a_write_that_is_missing(bank):
     result = bank.edit("src/Bank.sol", "        total -= amount;\n", "").commit().call()
     assert places(result)[0] == "Bank.sol:8"
-    assert result["suspects"][0]["why"] == "ran in the last call, which left `total` as it was"
+    assert result["suspects"][0]["why"].endswith("isn't a view, which left `total` as it was")
     assert result["failures"][0]["story"] == [
         "test: bank.deposit(5) ⇒ total: 0 → 5 (deposit, Bank.sol:6)",
         "test: bank.withdraw(2)",
@@ -305,3 +305,23 @@ def test_a_line_that_was_only_rearranged_comes_second(bank):
 def test_a_huge_offset_is_no_loop(project):
     suite = "contract A { function test_a() public { assembly { mstore(address(), 1) } } }"
     assert "far too large" in project.write({"test/A.t.sol": suite}).call()["failures"][0]["cause"]
+
+
+def test_a_statement_that_only_precedes_the_return_is_no_suspect(project):
+    source = """contract Quote { function both(uint96 n) public pure returns (uint96 a, uint96 b) {
+        a = n * 2;
+        b = n + 1; } }"""
+    suite = """import "../src/Q.sol"; contract A { function test_a() public {
+        (uint96 a,) = new Quote().both(4); vm.assertEq(a, 9); } }"""
+    result = project.write({"src/Q.sol": source, "test/A.t.sol": VM + suite}).call()
+    assert places(result) == ["Q.sol:2"]
+
+
+def test_a_function_that_the_optimizer_removed(project):
+    files = {
+        "foundry.toml": "[profile.default]\noptimizer = true",
+        "src/Cast.sol": "library Cast {\nfunction short(uint n) internal pure returns (uint8) {} }",
+        "test/A.t.sol": f'{VM} import "../src/Cast.sol"; contract A {{'
+        "function test_a() public pure { vm.assertEq(Cast.short(3), 3); } }",
+    }
+    assert places(project.write(files).call()) == ["Cast.sol:2"]
