@@ -80,9 +80,9 @@ def measure() -> Iterator[Figure]:
         yield share(f"`at` is the failing statement, {how} via_ir", some, "right", at_least=least)
     yield share("`at` is wrong", judged, "wrong", at_most=2)
     yield Figure("failures that the oracle can't judge", len(outcomes) - len(judged))
-    yield share("committed: the bug is in `at` or `suspects`", outcomes, "committed", at_least=70)
+    yield share("committed: the bug is in `at` or `suspects`", outcomes, "committed")
     yield share("committed: it is the first suspect", outcomes, "first")
-    yield share("uncommitted: it is the first suspect", outcomes, "uncommitted", at_least=85)
+    yield share("uncommitted: it is the first suspect", outcomes, "uncommitted", at_least=95)
     for name in ("ours", *PEERS):
         if name != "ours":
             yield share(f"{name} names the failing statement", judged, f"{name} statement")

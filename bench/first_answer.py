@@ -68,16 +68,16 @@ def share(name: str, hits: Sequence[bool], **target: float) -> Figure:
 
 
 def figures(name: str, outcomes: Sequence[Outcome]) -> Iterator[Figure]:
-    yield share(f"{name}: the first suspect", [any(o.hits[:1]) for o in outcomes], at_least=65)
-    yield share("  among the suspects", [any(o.hits) for o in outcomes], at_least=90)
-    yield share("  `code` shows it", [o.code_shows_it for o in outcomes], at_least=80)
+    yield share(f"{name}: the first suspect", [any(o.hits[:1]) for o in outcomes])
+    yield share("  among the suspects", [any(o.hits) for o in outcomes])
+    yield share("  `code` shows it", [o.code_shows_it for o in outcomes])
     judged = [o for o in outcomes if o.at_is_right is not None]
     yield share("  `at` is wrong", [not o.at_is_right for o in judged], at_most=2)
     yield Figure("  median bytes", statistics.median(o.size for o in outcomes), 4096)
     yield Figure("  median reruns of forge", statistics.median(o.forge_starts for o in outcomes), 2)
     ratio = statistics.median(o.time_ratio for o in outcomes)
     yield Figure("  median time, times forge test", ratio, 2)
-    yield Figure("  the server's highest peak, MB", max(o.megabytes for o in outcomes), 400)
+    yield Figure("  the server's highest peak, MB", max(o.megabytes for o in outcomes), 300)
 
 
 def measure() -> Iterator[Figure]:

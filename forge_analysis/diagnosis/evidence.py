@@ -156,14 +156,13 @@ def in_what_ran(replay: Replay) -> Iterator[Evidence]:
     for activation in filter(lambda each: each.member.is_function, activations.values()):
         heads, program = [head_of(activation)], activation.context.program
         yield Evidence(heads[0], Role.RAN, "its function ran", activation.began)
-        if not (program and replay.artifacts.optimized):
+        if not program:
             continue
         for point in (each for each in failing if each.member is activation.member):
-            unseen = (each for each in program.callees(point) if each.member not in activations)
-            yield from (
-                Evidence(each, Role.CALLS, "the failing statement names it") for each in unseen
-            )
-        for _ in range(INLINED_CALLS_FOLLOWED):
+            for callee in program.callees(point):
+                why = "the failing statement names it"
+                yield Evidence(callee, Role.CALLS, why, detours=THROUGH_A_BRANCH)
+        for _ in range(INLINED_CALLS_FOLLOWED if replay.artifacts.optimized else 0):
             points = (point for head in heads for point in (head, *head.neighbours))
             heads = list({c.member: c for p in points for c in program.callees(p)}.values())
             yield from (Evidence(each, Role.RAN, "a function that ran names it") for each in heads)

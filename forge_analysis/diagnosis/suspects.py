@@ -159,13 +159,18 @@ class Suspects:
         return list(filter(None, points))
 
     def is_a_general_helper(self, file: str, member: Member) -> bool:
-        if self.artifacts.is_dependency(file):
-            return True
+        if (is_dependency := self.artifacts.is_dependency(file)) or "pure" not in member.attributes:
+            return is_dependency
         files = (each for each in self.artifacts.tree.own if self.artifacts.is_suspectable(each))
         users = (each for each in files if member.name in self.artifacts.tree.files[each].text)
-        functions = (m for each in users for m in self.artifacts.outline(each).members)
-        callers = sum(member.name in each.mentions for each in functions if each.is_function)
-        return "pure" in member.attributes and callers >= CALLERS_OF_A_GENERAL_HELPER
+        callers = {
+            caller
+            for outline in map(self.artifacts.outline, users)
+            for caller in outline.members
+            if member.name in caller.mentions
+            and any(c.name == member.name for s in outline.statements(caller) for c in s.calls)
+        }
+        return len(callers) >= CALLERS_OF_A_GENERAL_HELPER
 
     def in_order(self, evidence: Sequence[Evidence]) -> list[Candidate]:
         """The best candidate of each line."""
