@@ -128,22 +128,19 @@ def accuracy(name: str) -> Iterator[Figure]:
 
 
 def times(name: str) -> Iterator[Figure]:
-    """In one server and one project, as an agent works: plant a bug, call, and take it out."""
-    bugs = read_edits(name, "bug")
-    root = planted({"name": "timed", "file": "foundry.toml", "old": "", "new": ""}, name)
+    """As an agent works: one server, and one edit after another. forge has a copy of its own."""
+    unchanged = {"file": "foundry.toml", "old": "", "new": ""}
+    root, twin = (planted(unchanged | {"name": each}, "timed") for each in ("ours", "forge"))
     after_an_edit, compiled = [], []
     with Session(server_command(root)) as session:
-        for bug in bugs:
-            git(root, "checkout", ".")
-            apply(root, bug)
-            with_compile = answer(bug, root, session).seconds
+        for bug in read_edits(name, "bug"):
+            for each in (root, twin):
+                git(each, "checkout", ".")
+                apply(each, bug)
+            ours = seconds(lambda: session.call("run_tests"))
+            after_an_edit.append((ours, seconds(lambda: forge(twin, "test"))))
+            forget_failures(root)
             compiled.append(answer(bug, root, session))
-            git(root, "checkout", ".")
-            forge(root, "build")
-            apply(root, bug)
-            after_an_edit.append((with_compile, seconds(lambda: forge(root, "test"))))
-            git(root, "checkout", ".")
-            forge(root, "build")
     pairs = [(each.seconds, each.forges_seconds) for each in compiled]
     for label, taken in (("after an edit", after_an_edit), ("already compiled", pairs)):
         ours, plain = (statistics.median(each) for each in zip(*taken, strict=True))

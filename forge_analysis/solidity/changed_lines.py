@@ -76,7 +76,7 @@ def braces_in(member: Member) -> int:
 
 def changed_lines(old: Outline, new: Outline) -> dict[int, ChangedLine]:
     def key(member: Member) -> object:
-        return member.owner.name, member.name, len(member.parameters)
+        return member.owner.name, member.name, *(each[0].canonical for each in member.parameters)
 
     earlier, changes = {key(member): member for member in old.members}, {}
     for line, was in differing_lines(old, new).items():

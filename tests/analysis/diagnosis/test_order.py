@@ -91,3 +91,9 @@ def test_each_rule_is_needed(artifacts, monkeypatch, rule):
 def test_how_much_an_edit_changes(old, new, extent):
     outlines = (Outline("A.sol", f"function f() {{\n{body}\n}}") for body in (old, new))
     assert min(each.extent for each in changed_lines(*outlines).values()) is extent
+
+
+def test_an_overload_is_compared_with_itself():
+    source = "function f(int a) {{\n{}\n}}\nfunction f(uint a) {{\nb = 2;\n}}"
+    old, new = (Outline("A.sol", source.format(body)) for body in ("b += a;", "b = b + a;"))
+    assert changed_lines(old, new)[2].extent is Extent.RESPELLED
