@@ -149,8 +149,10 @@ def in_the_flow(influences: Iterable[Influence], history: StorageHistory) -> Ite
 
 def in_what_ran(replay: Replay) -> Iterator[Evidence]:
     """The optimizer may inline a function without a trace, so those that are named count too."""
-    for last in actions(replay)[-1:]:
-        yield from in_all_of(last, Role.RAN_LAST, "ran in the last call that isn't a view", replay)
+    why = "ran in the last call, views apart, to a contract that the test uses"
+    used = {each.address for each in replay.machine.contexts if each.began >= replay.machine.began}
+    for last in [each for each in actions(replay) if each.address in used][-1:]:
+        yield from in_all_of(last, Role.RAN_LAST, why, replay)
     activations = {each.member: each for each in replay.machine.activations}
     failing = replay.frames()[:1]
     for activation in filter(lambda each: each.member.is_function, activations.values()):

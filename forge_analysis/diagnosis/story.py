@@ -18,6 +18,7 @@ from forge_analysis.replay.cheats import FORKS, ROLLBACKS, SETS_THE_BLOCK, SNAPS
 from forge_analysis.replay.opcodes import BALANCE, SELFBALANCE
 from forge_analysis.replay.replay import Replay
 from forge_analysis.replay.source_points import SourcePoint
+from forge_analysis.replay.stand_ins import StandIns
 from forge_analysis.replay.steps import NOT_CONTRACTS
 from forge_analysis.replay.values import GUESSED, Activation, CallContext, Value
 from forge_test_mcp import grouped
@@ -129,6 +130,8 @@ class Story:
         bears = name in ROLLBACKS or SETS_THE_BLOCK.get(name) in self.asked
         if name == "store" and cheatcode.account in NOT_CONTRACTS:  # how ds-test marks a failure
             return None
+        if name == "etch" and word == StandIns.RUNTIME_CODE_AT:  # our own, and not the test's
+            return None
         if name == "store":
             bears = bool(changes)
         elif name == "deal":
@@ -145,6 +148,8 @@ class Story:
             self.time = word
         elif name in (*ROLLBACKS, *FORKS):
             self.time = None
+        if context.parent and (action := action_of(context.parent, self.replay)):
+            text += f" during {self.names.call_of(action, self.spelling)}"
         text += f" ⇒ {self.changes_text(changes, cheatcode.account)}" if changes else ""
         return StoryLine(text, bears) if bears or not self.is_set_up(context.began) else None
 

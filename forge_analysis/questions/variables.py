@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import chain
 
 from forge_analysis.diagnosis.storage import Change, StorageHistory
-from forge_analysis.diagnosis.story import action_of
+from forge_analysis.diagnosis.story import action_of, is_the_suite
+from forge_analysis.replay.cheats import ROLLBACKS, cheatcode_of
 from forge_analysis.replay.recording import Recorder
+from forge_analysis.replay.values import CallContext
 from forge_test_mcp import Code, TestId, ToolError, grouped, join_first_few, lineage
 
 
@@ -23,7 +26,8 @@ def check_declared(variable: str, test: TestId, recorder: Recorder) -> None:
         raise ToolError(
             Code.INVALID_ARGUMENTS,
             f"variable: no contract that this test imports has `{variable}` in its storage.",
-            f"{hint}For a local variable or a constant, give `at` with a line that uses it.",
+            f"{hint}Write a struct's member as `variable.member`. For a local variable or a "
+            "constant, give `at` with a line that uses it.",
         )
 
 
@@ -50,13 +54,27 @@ def nothing_wrote(variable: str, history: StorageHistory) -> str:
     return f"Nothing wrote `{variable}`.{others}"
 
 
+def is_reverted(context: CallContext, history: StorageHistory) -> bool:
+    """By a call that the test made. That a failed test undoes all its writes goes unsaid."""
+    calls = (each for each in context.and_callers() if not is_the_suite(each, history.replay))
+    return history.is_reverted(context) or any(not each.call.ok for each in calls)
+
+
+def rollbacks_after(time: int, history: StorageHistory) -> Iterator[tuple[int, str]]:
+    for context in history.replay.machine.contexts:
+        cheatcode = cheatcode_of(context.call)
+        if cheatcode.name in ROLLBACKS and context.began > time:
+            yield context.began, f"vm.{cheatcode.name}({cheatcode.word(0)})"
+
+
 def writes_to(variable: str, history: StorageHistory) -> list[str]:
     """A struct, an array or a mapping stands for all that is in it."""
     alike = grouped(history.all_changes, lambda each: (each.account, each.variable.name))
     found = (each for each in alike if variable in spellings_of(each[0], history))
     changes = sorted(chain(*found), key=lambda each: each.first.time)
     accounts = {each.account for each in changes}
-    home, names, lines = accounts.pop() if len(accounts) == 1 else None, history.names, []
+    home, names = accounts.pop() if len(accounts) == 1 else None, history.names
+    entries = list(rollbacks_after(changes[0].first.time, history)) if changes else []
     for change in changes:
         action = action_of(change.context, history.replay)
         parts = [
@@ -64,7 +82,7 @@ def writes_to(variable: str, history: StorageHistory) -> list[str]:
             history.text_of(change, names.exact, home),
             change.place,
             f"in {names.call_of(action, names.brief)}" if action else "",
-            "(reverted)" if history.is_reverted(change.context) else "",
+            "(reverted)" if is_reverted(change.context, history) else "",
         ]
-        lines.append(" ".join(filter(None, parts)))
-    return lines
+        entries.append((change.first.time, " ".join(filter(None, parts))))
+    return [text for _, text in sorted(entries, key=lambda entry: entry[0])]
