@@ -793,6 +793,7 @@ SENDS = deny("signs or sends a transaction")
 SIGNS = deny("signs with a key")  # not for a node, so --allow-local doesn't excuse it
 HANDLES_KEYS = deny("handles keys")
 PUBLISHES = ask("publishes something, or logs in to do so")
+SIMULATE = "For a dry run with no key, call the tool `simulate` of the `forge-test` server."
 RUNS_A_SCRIPT = ask("runs a deployment script, which may read keys")
 UNKNOWN = ask("has a subcommand that the guard doesn't know, and some new ones sign")
 UNKNOWN_OPTION = ask("follows an option that the guard doesn't know, and may be only its value")
@@ -1021,6 +1022,8 @@ def judge_foundry(program: str, args: Sequence[str], context: Surroundings) -> V
         found = found._replace(advice=f"{ADVICE[Level.DENY]} {LOCAL_SENDS}")
     if found.level is Level.PASS:
         return PASS
+    if command.verdict is RUNS_A_SCRIPT:
+        found = found._replace(advice=f"{found.advice or ADVICE[found.level]} {SIMULATE}")
     return found._replace(reason=f"`{command.name}` {found.reason}")
 
 
@@ -1725,6 +1728,8 @@ def ask_if_loosens_our_server(judge: Judge, words: Sequence[str]) -> None:
         return
     if "--allow-ffi" in flags:
         judge.note(ask("`forge-test-mcp` with --allow-ffi lets Solidity run any program"))
+    if "--allow-fork" in flags:
+        judge.note(ask("`forge-test-mcp` with --allow-fork uses the project's RPC endpoints"))
     if "--no-redact" in flags:
         judge.note(ask("`forge-test-mcp` with --no-redact may print secrets"))
 

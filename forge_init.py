@@ -506,6 +506,8 @@ INSTRUCTIONS = Block("""\
 - Never weaken or delete an assertion to make a test pass.
 - Look a flag up with `--help` instead of trusting memory. Do that outside the project, because
   inside it the help text shows values from `.env`.
+- Try a deploy script with `simulate`, and not with `forge script`. Show the person its plan, its
+  findings and its command.
 - Never enable FFI, read `.env` or a keystore, or sign or broadcast anything. Propose the command,
   and stop.
 - End by saying what you ran, and what came of it.

@@ -123,6 +123,9 @@ class Code(StrEnum):
     SOLC_MISSING = "SOLC_MISSING"
     CONFIG_ERROR = "CONFIG_ERROR"
     INVALID_ARGUMENTS = "INVALID_ARGUMENTS"
+    ANVIL_NOT_FOUND = "ANVIL_NOT_FOUND"
+    ANVIL_FAILED = "ANVIL_FAILED"
+    SCRIPT_REFUSED = "SCRIPT_REFUSED"
     FFI_OVERRIDE_FAILED = "FFI_OVERRIDE_FAILED"
     TIMEOUT = "TIMEOUT"
     OUTPUT_TOO_LARGE = "OUTPUT_TOO_LARGE"
@@ -143,6 +146,9 @@ HINTS = {
     "a compiler. If the config sets `solc`, check that it exists and suits the pragmas.",
     Code.CONFIG_ERROR: "Correct the setting; `forge config` shows what forge reads.",
     Code.INVALID_ARGUMENTS: "Correct that argument and call again.",
+    Code.ANVIL_NOT_FOUND: "Run `foundryup`, which installs it, or name it in ANVIL_BIN.",
+    Code.ANVIL_FAILED: f"With fork, check that the endpoint answers. Else run `{PROGRAM} doctor`.",
+    Code.SCRIPT_REFUSED: "Give the endpoint an alias in rpc_endpoints, or read it from a variable.",
     Code.FFI_OVERRIDE_FAILED: "Set `ffi = false` in foundry.toml, or start with --allow-ffi.",
     Code.TIMEOUT: "Start with a longer --timeout.",
     Code.OUTPUT_TOO_LARGE: "Log less in loops.",
@@ -202,6 +208,7 @@ class TestKind(StrEnum):
     FUZZ = "fuzz"
     INVARIANT = "invariant"
     SETUP = "setup"
+    SCRIPT = "script"
     UNKNOWN = "unknown"
 
 
@@ -220,6 +227,7 @@ class Settings:
     timeout: float = 300
     wait: float | None = None
     allow_ffi: bool = False
+    allow_fork: bool = False
     strict_version: bool = False
     redact: Sequence[str] = ()
     no_redact: Sequence[str] = ()
@@ -956,8 +964,7 @@ def log_our_bug(error: Exception, secrets: Secrets) -> str:
 
 MIB = 1 << 20
 POLL_SECONDS = 0.02
-
-
+UNSET = "\0"  # as a variable's value, it keeps the variable from a program
 # The bytes in raw traces and logs are most of a report. They are dropped as they arrive.
 REPORT_NOISE = re.compile(rb'"(?:data|output)":"0x[0-9a-f]*",')
 
@@ -1175,7 +1182,7 @@ def run_process(
     process = subprocess.Popen(
         argv,
         cwd=cwd,
-        env={**os.environ, **variables},
+        env={name: text for name, text in {**os.environ, **variables}.items() if text != UNSET},
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -4818,6 +4825,7 @@ def add_settings(parser: argparse.ArgumentParser, prefix: str) -> None:
     add("--timeout", "limit for one call (default: 300)", metavar="SECONDS", type=seconds)
     add("--wait", "over MCP, answer `running` after this long", metavar="SECONDS", type=seconds)
     add("--allow-ffi", "let tests run programs, if foundry.toml does too", action="store_true")
+    add("--allow-fork", "let simulate read from an RPC alias", action="store_true")
     add("--strict-version", f"refuse a forge outside {SUPPORTED_FORGE}", action="store_true")
     add("--redact", "hide these variables too (a glob)", metavar="NAME", action="append")
     add("--no-redact", "don't hide these variables (a glob)", metavar="NAME", action="append")
@@ -4832,7 +4840,8 @@ def add_argument(parser: argparse.ArgumentParser, argument: Argument) -> None:
     elif argument.type is int:
         parser.add_argument(flag, type=integer, metavar="N", help=help_)
     else:
-        parser.add_argument(flag, metavar="|".join(argument.choices) or "TEXT", help=help_)
+        metavar, many = "|".join(argument.choices) or "TEXT", argument.type is list
+        parser.add_argument(flag, metavar=metavar, nargs="+" if many else None, help=help_)
 
 
 def make_parser(
@@ -4882,6 +4891,7 @@ def settings_from(options: Json) -> Settings:
         timeout=last("timeout") or Settings.timeout,
         wait=last("wait"),
         allow_ffi=last("allow_ffi"),
+        allow_fork=last("allow_fork"),
         strict_version=last("strict_version"),
         redact=both("redact"),
         no_redact=both("no_redact"),

@@ -21,6 +21,7 @@ from bench import (
     review_releases,
     review_time,
     scale,
+    simulate,
     startup,
     verify,
     wallet,
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "review-layouts": review_layouts,
     "review-releases": review_releases,
     "review-time": review_time,
+    "simulate": simulate,
     "guard": guard,
     "wallet": wallet,
 }

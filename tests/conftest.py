@@ -41,6 +41,7 @@ def environment():
             if name.startswith(("FOUNDRY_", "FORGE_", "DAPP_", "CLAUDE_")) and name not in kept:
                 patch.delenv(name)
         patch.setenv("FOUNDRY_SOLC", toolchain.solc())
+        patch.setenv("ANVIL_BIN", toolchain.anvil())
         patch.setenv("SOLC_CACHE", str(toolchain.SOLC_CACHE))
         with toolchain.loaded_solc() as port:
             patch.setenv("SOLC_PORT", port)
@@ -60,7 +61,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def own_cache(tmp_path_factory, monkeypatch):
-    """Where `mutate` keeps its copy of a project."""
+    """Where `mutate` and `simulate` keep their copies of a project."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("FORGE_TEST_MCP_CACHE", str(folder))
     return folder

@@ -35,9 +35,9 @@ KEPT_DAYS = 14
 STORED_INPUTS, WITNESSED = "stored", "witnessed"
 
 
-def private_home(project: Project) -> Path:
+def private_home(project: Project, tool: str = "mutate") -> Path:
     """In the user's own cache folder. Without one, nothing is kept for the next call."""
-    homes = user_cache() / "mutate"
+    homes = user_cache() / tool
     home = homes / hashlib.sha256(os.fsencode(f"{project.root} {project.profile}")).hexdigest()[:16]
     with suppress(OSError):
         if homes.is_absolute() and not homes.resolve().is_relative_to(project.root):
@@ -48,7 +48,7 @@ def private_home(project: Project) -> Path:
                 if other.stat().st_mtime < time.time() - KEPT_DAYS * 86_400:
                     shutil.rmtree(other, ignore_errors=True)
             return home.resolve()
-    return project.scratch / "mutate"
+    return project.scratch / tool
 
 
 def portable_config(project: Project, permissions: list[Json]) -> str:
@@ -67,7 +67,8 @@ def as_toml(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(as_toml, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}={as_toml(item)}' for key, item in value.items())}}}"
+        pairs = (f"{as_toml(key)}={as_toml(item)}" for key, item in value.items())
+        return f"{{{','.join(pairs)}}}"
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -109,7 +109,18 @@ class StandIns:
         make = (
             partial(self.for_sequence, calls) if calls else makers.get(test.name, self.for_assume)
         )
-        if not artifact or not (signature := make(test, artifact)):
+        return self.register(test, artifact, make(test, artifact)) if artifact else None
+
+    def add_script(self, script: TestId, calldata: bytes) -> TestId | None:
+        """One whose test makes this call of the script, from the test's own sender."""
+        if not (artifact := self.artifact_of(script)):
+            return None
+        target, size = Bytecode.push(self.RUNTIME_CODE_AT), Bytecode.push(len(calldata))
+        call = f"{Bytecode.store(calldata)} 6000 6000 {size} 6000 {target} 5a f4 {Bytecode.PASS_ON}"
+        return self.register(script, artifact, self.with_a_test_that_runs(call, artifact))
+
+    def register(self, test: TestId, artifact: Json, signature: str) -> TestId | None:
+        if not signature:
             return None
         stand_in = TestId(test.file, f"{test.contract}_standIn{len(self.originals)}", signature)
         self.add_suite(test, stand_in.contract, artifact)
@@ -142,12 +153,15 @@ class StandIns:
         return self.with_only_test(artifact, "test_constructor")
 
     def for_sequence(self, calls: Sequence[FuzzedCall], _test: TestId, artifact: Json) -> str:
-        """A proxy for the suite, with one test of its own, which makes the calls."""
+        return self.with_a_test_that_runs(Bytecode.sequence(calls), artifact)
+
+    def with_a_test_that_runs(self, code: str, artifact: Json) -> str:
+        """A proxy for the suite, with one test of its own."""
         push, [selector] = Bytecode.push, selectors("test_sequence()")
         forward = f"36 6000 6000 37 6000 6000 36 6000 {push(self.RUNTIME_CODE_AT)} 5a f4"
         forward = bytes.fromhex(f"{forward} {Bytecode.PASS_ON}").hex()
         choose = f"6000 35 60e0 1c 63{selector[2:]} 14 61{len(forward) // 2 + 16:04x} 57"
-        proxy = bytes.fromhex(f"{choose} {forward} 5b {Bytecode.sequence(calls)}")
+        proxy = bytes.fromhex(f"{choose} {forward} 5b {code}")
         size = push(len(artifact["bytecode"]["object"].removeprefix("0x")) // 2)
         # Run the suite's own constructor here, and keep the code that it gives elsewhere.
         steps = [

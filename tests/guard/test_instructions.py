@@ -21,6 +21,7 @@ def test_without_tests_they_give_the_usual_names(tmp_path):
     assert "`test/*.t.sol`, on forge-std. Name them `test_`, `testFuzz_`," in text
     places = [text.index(f"`{tool}`") for tool in ("run_tests", "mutate", "review", "verify")]
     assert places == sorted(places)
+    assert "Try a deploy script with `simulate`" in text
 
 
 def test_each_kind_of_test_gets_a_name_in_the_commonest_style(tmp_path):

@@ -144,6 +144,12 @@ def test_check(command, word, status):
         assert (done.stdout.split()[0], done.returncode) == (word, status)
 
 
+@pytest.mark.parametrize("command", ["forge script D", "forge script D --broadcast"])
+def test_the_answer_to_a_script_points_to_simulate(tmp_path, command):
+    assert "call the tool `simulate`" in judge_command(command, str(tmp_path)).explained()
+    assert verdict("forge-test-mcp simulate script/D.s.sol", tmp_path) == "pass"
+
+
 def test_check_uses_the_options_that_init_saved(tmp_path, monkeypatch):
     write(tmp_path, {"foundry.toml": "", "src/A.sol": ""})
     monkeypatch.chdir(tmp_path / "src")

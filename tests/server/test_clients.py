@@ -78,6 +78,7 @@ def test_typescript(command, package, version):
 
 @pytest.mark.pinned
 def test_the_inspector_lists_and_calls_every_tool(project, command):
+    project.write({"script/S.s.sol": 'contract S { function run() public { revert("no"); } }'})
     project.write({"test/A.t.sol": VM + SUITE.replace("600000", "0")})  # `verify` runs every test
     project.commit()
 
@@ -93,6 +94,7 @@ def test_the_inspector_lists_and_calls_every_tool(project, command):
         "verify": "base=HEAD",
         "mutate": "base=HEAD",
         "review": "base=HEAD",
+        "simulate": "script=script/S.s.sol",
     }
     assert [tool["name"] for tool in inspect("tools/list")["tools"]] == list(calls) == TOOLS
     statuses = {"build": "passed", "mutate": "review", "review": "passed"}  # no source has changed

@@ -24,8 +24,9 @@ def test_the_tool_list_is_small_and_truthful(project):
     for tool in tools:
         assert len(json.dumps(tool, separators=(",", ":"))) < 1000
         assert len(tool["description"]) < 400
-        if tool["name"] == "review":  # it runs no code, and builds nothing
-            assert tool["annotations"] == {"readOnlyHint": True, "openWorldHint": False}
+        if tool["name"] in ("review", "simulate"):  # they write nothing into the project
+            may_fork = tool["name"] == "simulate"
+            assert tool["annotations"] == {"readOnlyHint": True, "openWorldHint": may_fork}
             continue
         assert tool["annotations"]["readOnlyHint"] is False  # even a build writes its cache
         runs_tests = tool["name"] != "build"

@@ -18,6 +18,7 @@ from forge_analysis.failures import Failure
 from forge_analysis.mutate.answer import Answer
 from forge_analysis.mutate.mutants import Fate
 from forge_analysis.review import answer as review
+from forge_analysis.simulate import answer as simulate
 
 KEY = "0x0a11ce00112233445566778899aabbccddeeff00112233445566778899aabbcc"
 PHRASE = "gaze cabin lunar mimic north otter panda quiz raven solar tiger uncle"
@@ -249,6 +250,8 @@ def record_of(tool, text):
         rows = [dict.fromkeys(("kind", "at", "contract", "message", "remedy"), text)]
         found = dataclasses.replace(answer.review, rows=rows)
         return dataclasses.replace(answer, base="0" * 40, review=found)
+    if tool.name == "simulate":
+        return dataclasses.replace(filled(simulate.Answer, text), chain={"fork": text})
     record = filled(typing.get_type_hints(tool.run)["return"], text)
     if tool.name == "coverage":
         files = [dataclasses.replace(each, counts={"lines": (1, 2)}) for each in record.files]
