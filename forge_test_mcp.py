@@ -1190,8 +1190,7 @@ def run_process(
         start_new_session=True,
     )
     stdout, stderr = (Drain(pipe, limits, sift) for pipe in (process.stdout, process.stderr))
-    waiter = threading.Thread(target=process.wait, daemon=True)
-    waiter.start()
+    (waiter := threading.Thread(target=process.wait, daemon=True)).start()
 
     def flooded() -> bool:
         return stdout.flooded or stderr.flooded
@@ -1660,7 +1659,8 @@ def describe_node(frame: TraceNode, focus: TraceNode, on_path: bool) -> str:
     elif frame.expected:
         outcome = "reverted, as expected"
     elif frame.parent and frame.parent.reverted and frame is frame.parent.children[-1]:
-        outcome = f"caught: {frame.outcome}"  # often the reason behind `require(success)`
+        # Often the reason behind `require(success)`. A constructor's, undecoded, may be passed on.
+        outcome = ("" if frame.outcome.startswith("[Revert] 0x") else "caught: ") + frame.outcome
     else:
         outcome = "reverted, caught"
     return without_gloss(f"{frame.text} ← {outcome}" if outcome else frame.text)

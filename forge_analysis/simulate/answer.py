@@ -30,6 +30,7 @@ from forge_test_mcp import (
     Toolchain,
     allowance_for,
     clipped,
+    counted,
     fit,
     forge_json,
     grouped,
@@ -289,8 +290,11 @@ def show_answer(result: Json) -> StyledLines:
         yield from show_failure(failure, failure.get("traceLinesOmitted", 0), show_diagnosis)
     yield from show_suspects(result)
     for each in result["findings"]:
-        more = f" and {each['sameFinding']['count']} more" if "sameFinding" in each else ""
-        yield Style.YELLOW, f"{each['kind']} in {each['contract']}{more}: {each['message']}"
+        alike = each.get("sameFinding", {"count": 0, "contracts": []})
+        names = ", ".join([each["contract"], *alike["contracts"]])
+        if unnamed := alike["count"] - len(alike["contracts"]):
+            names += f" and {unnamed} more"
+        yield Style.YELLOW, f"{each['kind']} in {names}: {each['message']}"
         yield from [(Style.DIM, f"  {each['remedy']}")] if "remedy" in each else ()
     yield from show_list("not checked", result.get("notChecked", ()))
     yield from show_list("variables read", result.get("variables", ()))
@@ -301,5 +305,10 @@ def show_answer(result: Json) -> StyledLines:
     if command := result.get("command"):
         yield Style.BOLD, "Nothing was sent. To send it, with an account from `cast wallet import`:"
         yield Style.PLAIN, f"  {command}"
-    totals = "{transactions} transactions, {deployed} contracts, {gas:,} gas".format(**summary)
-    yield from show_verdict(result, f"{totals}, {ether(int(summary['value']))}")
+    totals = [
+        counted(summary["transactions"], "transaction"),
+        counted(summary["deployed"], "contract"),
+        f"{summary['gas']:,} gas",
+        ether(int(summary["value"])),
+    ]
+    yield from show_verdict(result, ", ".join(totals))

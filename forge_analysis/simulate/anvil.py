@@ -36,7 +36,7 @@ class Anvil:
         self.port, self.said, self.is_listening = 0, b"", threading.Event()
         argv = [binary, *FLAGS]
         if fork_url:
-            argv += [f"--fork-url={fork_url}", "--no-storage-caching", "--retries=1"]
+            argv += [f"--fork-url={fork_url}", "--no-storage-caching"]
         variables = {name: UNSET for name in os.environ if name not in KEPT_VARIABLES}
         variables["HOME"] = str(job.scratch)
         self.pool = ThreadPoolExecutor(1)

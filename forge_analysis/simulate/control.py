@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 
 from forge_analysis.replay.variables import ERC_1967
 from forge_analysis.simulate.anvil import Anvil, Call
-from forge_analysis.simulate.plan import CREATE2_FACTORY, Plan
+from forge_analysis.simulate.plan import CLONE, CREATE2_FACTORY, Plan
 from forge_test_mcp import Json, keccak, selectors
 
 CONTROLLER = re.compile(r"_?(pending)?(owner|admin|governor|governance|guardian|authority)", re.I)
-# The start of an ERC-1167 proxy's code.
-CLONE = re.compile(rb"\x36\x3d\x3d\x37\x3d\x3d\x3d\x36\x3d\x73(.{20})\x5a\xf4", re.DOTALL)
 ROLE_GRANTED = f"0x{keccak(b'RoleGranted(bytes32,address,address)').hex()}"
 TRUE = f"0x{1:064x}"
 HAS_ROLE, IMPLEMENTATION = selectors("hasRole(bytes32,address)", "implementation()")

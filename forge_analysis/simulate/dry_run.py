@@ -11,6 +11,7 @@ from forge_analysis.replay.cheats import Cheatcode
 from forge_analysis.replay.steps import VM_ADDRESS
 from forge_analysis.simulate.endpoints import refusal
 from forge_analysis.simulate.request import Request, invalid
+from forge_analysis.simulate.variables import FORGES_OWN
 from forge_analysis.solidity.compile_errors import with_files
 from forge_test_mcp import (
     Code,
@@ -29,6 +30,7 @@ from forge_test_mcp import (
 # We run the transactions ourselves, to see the state after them.
 FLAGS = ("--json", "--skip-simulation", "--non-interactive", "--disable-code-size-limit")
 MISSING_VARIABLE = re.compile(r'environment variable "([^"]+)" not found')
+CONSTRUCTOR_REVERTED = re.compile(r"Failed to deploy script:\s+execution reverted: (.*) \(gas: ")
 BAD_CALL = re.compile(
     "not implemented in your script|not found in the ABI|encode length|parser error"
     "|Multiple functions"
@@ -39,6 +41,7 @@ BAD_CALL = re.compile(
 class DryRun:
     transactions: Sequence[Json] = ()  # as in JSON-RPC
     failure: str = ""
+    failed_in: str = ""  # `constructor()` or `setUp()`, if it never got to its function
     calldata: str = ""  # of the script's function
     labels: Mapping[str, str] = field(default_factory=dict)
     variables: Sequence[str] = ()  # that it read
@@ -74,6 +77,15 @@ def error_of(output: ProcessOutput, project: Project, request: Request) -> ToolE
     )
 
 
+def check_variables(failure: str) -> None:
+    if not (missing := MISSING_VARIABLE.search(failure)):
+        return
+    hint = "Set it in .env. A key's value doesn't matter here, since a stand-in replaces it."
+    if FORGES_OWN.match(missing[1]):
+        hint = "A dry run never gets that one, since forge itself uses it. Give it another name."
+    raise ToolError(Code.CONFIG_ERROR, f"The script needs the variable {missing[1]}.", hint)
+
+
 def saved_transactions(lines: Sequence[Json]) -> Iterator[Json]:
     """One of forge's lines names their file. With several chains, it has a list for each."""
     for path in (each["transactions"] for each in lines if "transactions" in each):
@@ -95,11 +107,16 @@ def dry_run(project: Project, request: Request, url: str) -> DryRun:
     with expecting_a_report(output, project.root):
         lines = json_lines(output.stdout, dict)
     if not (report := next((each for each in lines if "traces" in each), None)):
-        raise error_of(output, project, request)
-    failure = "" if report["success"] else output.stderr.rpartition("script failed: ")[2].strip()
-    if missing := MISSING_VARIABLE.search(failure):
-        hint = "Set it in .env. A key's value doesn't matter here, since a stand-in replaces it."
-        raise ToolError(Code.CONFIG_ERROR, f"The script needs the variable {missing[1]}.", hint)
+        if not (reverted := CONSTRUCTOR_REVERTED.search(output.stderr)):
+            raise error_of(output, project, request)
+        check_variables(reverted[1])
+        return DryRun(failure=reverted[1], failed_in="constructor()")
+    stage, trace = report["traces"][-1]
+    call, failure = trace["arena"][0]["trace"], ""
+    if not report["success"]:  # for `setUp`, only the trace has the reason
+        said = output.stderr.rpartition("script failed: ")[2].strip()
+        failure = (stage == "Setup" and call["decoded"]["return_data"]) or said
+    check_variables(failure)
     if output.code and not failure:
         raise error_of(output, project, request)
     cheatcodes = list(cheatcodes_in(report))
@@ -111,11 +128,11 @@ def dry_run(project: Project, request: Request, url: str) -> DryRun:
         raise refusal(
             request.file, "Its requests were led to a private chain, and its result dropped."
         )
-    stage, trace = report["traces"][-1]
     return DryRun(
         list(saved_transactions(lines)),
         failure,
-        calldata=trace["arena"][0]["trace"]["data"] if stage == "Execution" else "",
+        failed_in="setUp()" if stage == "Setup" else "",
+        calldata=call["data"],
         labels={address.lower(): name for address, name in report["labeled_addresses"].items()},
         variables=list(
             dict.fromkeys(text_argument(c, 0) for c in cheatcodes if c.name.startswith("env"))

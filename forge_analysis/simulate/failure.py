@@ -41,7 +41,7 @@ def explain(
 ) -> tuple[Failure, Findings]:
     """If it fails in another way as a test, the failure has only forge's reason."""
     sig = request.sig if "(" in request.sig else f"{request.sig}()"
-    script = TestId(request.file, request.contract, sig if dry.calldata else "setUp()")
+    script = TestId(request.file, request.contract, dry.failed_in or sig)
     plain = Failure(script, Status.FAILED, TestKind.SCRIPT, dry.failure, dry.logs, len(dry.logs))
     runner = Runner(project, {})
     folder, build = request.file.rpartition("/")[0] or ".", runner.build_copy
@@ -49,7 +49,9 @@ def explain(
     project.config["test"] = folder
     build.variables |= {"FOUNDRY_SENDER": request.sender} if request.sender else {}
     project.config["sender"] = request.sender or project.config["sender"]
-    if not (stand_in := StandIns(build).add_script(script, bytes.fromhex(dry.calldata[2:]))):
+    stand_ins, calldata = StandIns(build), bytes.fromhex(dry.calldata[2:])
+    stand_in = stand_ins.add(script) if dry.failed_in else stand_ins.add_script(script, calldata)
+    if not stand_in:
         return plain, Findings()
     try:
         report = parse_report(
@@ -61,6 +63,8 @@ def explain(
     failed = report.having(Status.FAILED)
     if not failed or failed[0].reason.partition("(")[0] not in dry.failure:
         return plain, Findings()
+    if dry.failed_in:  # the diagnosis knows how to follow those of a test
+        failed = [replace(failed[0], id=script, kind=TestKind.SETUP)]
     [failure], findings = Diagnosis(Tracer(runner, report, patient=True), None).explain(failed)
 
     def as_the_script(text: str) -> str:
@@ -68,6 +72,6 @@ def explain(
         text = ADDRESS_SHAPE.sub(lambda found: names.get(found[0].lower(), found[0]), text)
         return text.replace(stand_in.signature, script.signature)
 
-    if dry.calldata:
+    if not dry.failed_in:
         failure = replace(failure, trace=without_the_stand_in(failure.trace, script.contract))
     return replace(map_text(failure, as_the_script), id=script, kind=TestKind.SCRIPT), findings

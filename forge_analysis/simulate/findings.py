@@ -10,7 +10,7 @@ from forge_analysis.replay.decoding import Parameter, head_size, is_dynamic, par
 from forge_analysis.simulate.answer import Finding
 from forge_analysis.simulate.control import IMPLEMENTATION, Account, address_in, pointers_of, view
 from forge_analysis.simulate.execution import Transaction
-from forge_analysis.simulate.plan import Plan
+from forge_analysis.simulate.plan import CREATE2_FACTORY, Plan
 from forge_analysis.solidity.layouts import namespace_slot
 from forge_analysis.solidity.outline import Member
 from forge_test_mcp import Json, Project, keccak, lineage, selectors
@@ -37,23 +37,26 @@ def too_large(plan: Plan, project: Project) -> Iterator[Finding]:
                 yield Finding("too_large", [plan.name_of(address)], message, remedy)
 
 
+def powers_of(holder: str, account: Account) -> str:
+    holders = account.holders | {"the proxy's admin": account.pointers.get("admin", "")}
+    held = [name for name, who in holders.items() if who == holder and "pending" not in name]
+    return ", ".join([*held, *(name for name, who in account.roles.items() if holder in who)])
+
+
 def deployer_keeps_control(plan: Plan, accounts: Sequence[Account]) -> Iterator[Finding]:
-    for account in accounts:
-        if not (made := plan.created.get(account.address)):
-            continue
-        deployer = made.transaction.sender
-        holders = account.holders | {"admin of the proxy": account.pointers.get("admin", "")}
-        held = [name for name, who in holders.items() if who == deployer and "pending" not in name]
-        held += [name for name, who in account.roles.items() if deployer in who]
-        if held:
-            powers = ", ".join(held)
-            message = f"{plan.name_of(deployer)} deploys it, and is still its {powers} at the end."
+    for account in (each for each in accounts if each.address in plan.created):
+        names = [plan.name_of(account.address)]
+        deployer = plan.created[account.address].transaction.sender
+        if powers := powers_of(deployer, account):
+            message = f"{plan.name_of(deployer)} deploys it, and at the end still holds: {powers}."
             for who in (who for name, who in account.holders.items() if "pending" in name):
                 message += f" {plan.name_of(who)} has yet to accept."
             remedy = "Hand that over in the script, unless this account is meant to keep it."
-            yield Finding(
-                "deployer_keeps_control", [plan.name_of(account.address)], message, remedy
-            )
+            yield Finding("deployer_keeps_control", names, message, remedy)
+        if powers := powers_of(CREATE2_FACTORY, account):
+            message = f"The CREATE2 factory, for which nobody can act, holds: {powers}."
+            remedy = "With a salt, a constructor's msg.sender is the factory. Pass the account in."
+            yield Finding("deployer_keeps_control", names, message, remedy)
 
 
 # ── Initializers

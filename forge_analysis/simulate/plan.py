@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from forge_analysis.simulate.execution import Creation, Transaction, from_hex
 from forge_test_mcp import WORD, Json, keccak
 
 CREATE2_FACTORY = "0x4e59b44847b379578588920ca78fbf26c0b4956c"
+# The start of an ERC-1167 proxy's code.
+CLONE = re.compile(rb"\x36\x3d\x3d\x37\x3d\x3d\x3d\x36\x3d\x73(.{20})\x5a\xf4", re.DOTALL)
 DEFAULT_ADMIN = "DEFAULT_ADMIN_ROLE"
 
 
@@ -26,7 +29,7 @@ def without_metadata(code: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class PlanSpelling(Spelling):
-    """It also reads a call that is given as `bytes`, and the name of a role."""
+    """It also reads a call that is given as `bytes`, and names a role and a stand-in."""
 
     plan: Plan | None = None
 
@@ -36,17 +39,20 @@ class PlanSpelling(Spelling):
         return self.applied(entry, content[4:]) if entry else super().text(label, content)
 
     def decode_one(self, parameter: Json, data: bytes) -> str:
-        if (
-            self.plan
-            and parameter["type"] == "bytes32"
-            and "role" in parameter.get("name", "").lower()
-        ):
-            return self.plan.role_name(data[:32])
+        assert self.plan
+        type_, word = parameter["type"], data[:32]
+        if type_ in ("bytes32", "uint256") and int.from_bytes(word) in self.plan.stand_ins:
+            return f"<the value of {self.plan.stand_ins[int.from_bytes(word)]}>"
+        if type_ == "bytes32" and "role" in parameter.get("name", "").lower():
+            return self.plan.role_name(word)
         return super().decode_one(parameter, data)
 
 
 class Plan:
-    """`known` names accounts by address. Those that are deployed go by their contracts' names."""
+    """`known` names accounts by address, and `stand_ins` gives the variable of each key.
+
+    Accounts that are deployed go by their contracts' names.
+    """
 
     def __init__(
         self,
@@ -54,15 +60,20 @@ class Plan:
         artifacts: Artifacts,
         transactions: Sequence[Transaction],
         known: Mapping[str, str],
+        stand_ins: Mapping[int | str, str],
     ) -> None:
+        self.stand_ins = stand_ins
         self.anvil, self.artifacts, self.transactions = anvil, artifacts, transactions
         self.created = {c.address: c for each in transactions for c in each.creations}
         self.program_at = cache(self.find_program_at)
         self.compiled_to = cache(self.find_compiled)
-        self.names = {f"0x{0:040x}": "address(0)", **known}
+        self.names = {f"0x{0:040x}": "address(0)", CREATE2_FACTORY: "the CREATE2 factory", **known}
         uses = Counter(self.names.values())
-        for address in (each for each in self.created if each not in known):
-            name = program.name if (program := self.program_at(address)) else "contract"
+        for address, made in self.created.items():
+            if address in known:
+                continue
+            unknown = "clone" if CLONE.match(made.code) else "contract"
+            name = program.name if (program := self.program_at(address)) else unknown
             uses[name] += 1
             self.names[address] = f"{name}#{uses[name]}" if uses[name] > 1 else name
         for address in {each.target for each in transactions if each.target and each.data}:
@@ -115,6 +126,8 @@ class Plan:
         return {bytes(32): DEFAULT_ADMIN} | {keccak(name.encode()): name for name in names}
 
     def creation_text(self, creation: Creation) -> str:
+        if clone := CLONE.match(creation.code):
+            return f"new clone of {self.name_of(int.from_bytes(clone[1]))}"
         if not (program := self.program_at(creation.address)):
             return f"new <{len(creation.code)} bytes>"
         inputs = [

@@ -11,6 +11,7 @@ import threading
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ READS = re.compile(
     r"|BlockByHash|BlockReceipts|TransactionByHash|TransactionReceipt))"
 )
 SECONDS_FOR_A_READ = 30
+TURNS = threading.Semaphore(4)  # Anvil asks for dozens of things at once
 
 
 class Endpoint(NamedTuple):
@@ -65,16 +67,17 @@ def answer_to(request: Json, endpoint: Endpoint) -> object:
         headers |= {"Authorization": endpoint.authorization} if endpoint.authorization else {}
         read = urllib.request.Request(endpoint.url, json.dumps(request).encode(), headers)
         try:
-            with urllib.request.urlopen(read, timeout=SECONDS_FOR_A_READ) as response:
+            with TURNS, urllib.request.urlopen(read, timeout=SECONDS_FOR_A_READ) as response:
                 return json.load(response)
         except (OSError, *MALFORMED) as failure:
             why = getattr(failure, "code", "") or type(failure).__name__
-            error = {"code": -32603, "message": f"The forked node didn't answer ({why})."}
+            code = why if why == HTTPStatus.TOO_MANY_REQUESTS else -32603  # then Anvil tries again
+            error = {"code": code, "message": f"The forked node didn't answer ({why})."}
     return {"jsonrpc": "2.0", "id": request.get("id"), "error": error}
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = 256  # Anvil asks for much at once
+    request_queue_size = 256
 
 
 @contextmanager

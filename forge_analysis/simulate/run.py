@@ -93,7 +93,8 @@ class Simulation:
 
     def with_plan(self, answer: Answer, dry: DryRun, transactions: Sequence[Transaction]) -> Answer:
         artifacts = Artifacts(self.project.tree, since=float("inf"))
-        plan = Plan(self.anvil, artifacts, transactions, self.account_names(dry))
+        names, keys = self.account_names(dry), self.sandbox.stand_ins.owners
+        plan = Plan(self.anvil, artifacts, transactions, names, keys)
         accounts = accounts_at_the_end(plan)
         steps = list(map(plan.step, transactions))
         contracts = [deployed(each, plan) for each in accounts]
@@ -121,7 +122,7 @@ class Simulation:
             f"Transaction {transaction.number} of {len(dry.transactions)} fails: {step.failure}."
         )
         balance = int(self.anvil.ask("eth_getBalance", transaction.sender, "latest"), 16)
-        cause = "The script ran to its end, but cheatcodes such as `vm.deal` don't reach the chain."
+        cause = "The script ran to its end, but its cheatcodes don't act on a real chain."
         if balance < transaction.value:
             cause = f"{step.sender} has {balance} wei, and sends {transaction.value}."
             if not self.request.fork:
@@ -138,11 +139,16 @@ class Simulation:
         created = {(each.get("contractAddress") or "").lower() for each in dry.transactions}
         names |= {a: name if a in created else f"{name} {a}" for a, name in dry.labels.items()}
         senders = {each["from"] for each in dry.transactions}
-        unknown = self.stand_ins | {DEFAULT_SENDER: "deployer"}
-        for address, name in unknown.items():
-            is_the_only_one = senders & unknown.keys() == {address} and USUAL_KEY.fullmatch(name)
-            names[address] = "deployer" if is_the_only_one else name
+        names |= self.stand_ins | {DEFAULT_SENDER: "deployer"}
+        if DEFAULT_SENDER not in senders and self.keys_read(dry):
+            names[DEFAULT_SENDER] = "the script's msg.sender"  # which is not the key's account
+            signers = list(senders & self.stand_ins.keys())
+            if len(signers) == 1 and USUAL_KEY.fullmatch(names[signers[0]]):
+                names[signers[0]] = "deployer"
         return names
+
+    def keys_read(self, dry: DryRun) -> list[str]:
+        return [name for name in dry.variables if name in self.sandbox.stand_ins.owners.values()]
 
     def variable_text(self, name: str, url: str) -> str:
         real, given = self.user.variables.get(name), self.project.pinned.get(name, "")
@@ -151,24 +157,24 @@ class Simulation:
         return f"{name} ({'the private chain' if url in given else 'a stand-in'})"
 
     def notes(self, dry: DryRun) -> Iterator[str]:
-        keys = sorted(
-            set(dry.variables).intersection(
-                name.partition("[")[0] for name in self.stand_ins.values()
-            )
-        )
-        if keys:
+        senders = {each["from"] for each in dry.transactions}
+        signing = {self.stand_ins[each].partition("[")[0] for each in senders & {*self.stand_ins}}
+        if keys := ", ".join(name for name in self.keys_read(dry) if name in signing):
             yield (
-                f"{', '.join(keys)} had a stand-in, so its address and those that it deploys to "
-                "will differ. To send from a keystore, call `vm.startBroadcast()` with no key."
+                f"Addresses will differ, since {keys} had a stand-in. Sent as it is, the script "
+                f"signs with {keys}, whatever --account says: for a keystore, let it call "
+                "`vm.startBroadcast()` with no key."
             )
-        elif any(each["from"] in (DEFAULT_SENDER, *self.stand_ins) for each in dry.transactions):
+        elif senders & {DEFAULT_SENDER, *self.stand_ins}:
             yield "deployer stands for the real sender, so the addresses will differ."
         elif dry.transactions and not self.request.fork:
             yield "The addresses will differ if a sender's real nonce isn't 0."
+        if others := ", ".join(name for name in self.keys_read(dry) if name not in signing):
+            yield f"The script saw a stand-in for {others}. --no-redact frees a public value."
         if sent := [method for method in dry.methods if not READS.fullmatch(method)]:
             yield f"It gives {', '.join(sent)} to `vm.rpc`, which acts even without --broadcast."
-        if others := [e for e in dry.endpoints if e != self.request.fork and "://" not in e]:
-            yield f"It selects {', '.join(others)}, which was the private chain here."
+        if aliases := [e for e in dry.endpoints if e != self.request.fork and "://" not in e]:
+            yield f"It selects {', '.join(aliases)}, which was the private chain here."
         if dry.failure and self.sandbox.left_out:
             yield f"Files of secrets were kept from it: {join_first_few(self.sandbox.left_out)}"
         if not (dry.transactions or dry.failure):

@@ -25,11 +25,11 @@ from forge_test_mcp import (
 
 URL = re.compile(r"(?i)\b(?:https?|wss?)://[^\s,\"']+|\S+\.ipc\b")
 NOT_AN_ENDPOINT = re.compile(r"(?i)URI\b|METADATA|IMAGE")  # in a name, as in BASE_URI
-# With these, forge itself would open a wallet, or ask an explorer.
+# With these, forge itself would open a wallet, or find another way to a node.
 FORGES_OWN = re.compile(
-    r"ETH_(KEYSTORE|PASSWORD|FROM|RPC_(JWT|HEADERS))|AWS_|GCP_|GOOGLE_|TURNKEY_|TEMPO_(?!HOME)"
+    r"ETH_(KEYSTORE|PASSWORD|RPC_(JWT|HEADERS))|AWS_|GCP_|GOOGLE_|TURNKEY_|TEMPO_(?!HOME)"
     r"|(FOUNDRY_|DAPP_)(ETHERSCAN|RPC_ENDPOINTS|ETH_RPC_(JWT|HEADERS|NO_PROXY))"
-    r"|VERIFIER_|ETHERSCAN_"
+    r"|(?i:(https?|all|no)_proxy$)"
 )
 IS_A_KEY = re.compile(r"(?i)PRIV|(^|_)PK$|(?<!API)_KEY$")
 # Test vectors of BIP-39. A mnemonic must have a right checksum.
@@ -61,12 +61,12 @@ class StandIns:
         self.owners: dict[int | str, str] = {}  # the first variable that held each stand-in
 
     def is_secret(self, name: str, value: str) -> bool:
-        """Even if `--no-redact` lets a reply show it."""
-        is_chosen = matches_any(name, self.secrets.settings.redact)
-        is_known = self.secrets.redact(value) != value
-        return (
-            is_chosen or is_known or named_as_secret(name, value) or shaped_as_secret(name, value)
-        )
+        """`--no-redact` frees a value that only looks like a key, but none that is named so."""
+        settings = self.secrets.settings
+        if matches_any(name, settings.redact) or self.secrets.redact(value) != value:
+            return True
+        is_exempt = matches_any(name, settings.no_redact)
+        return named_as_secret(name, value) or (shaped_as_secret(name, value) and not is_exempt)
 
     def key_for(self, key: int, name: str) -> int:
         seed = f"stand-in {len(self.keys)}".encode()
@@ -95,6 +95,8 @@ class StandIns:
     def for_secret(self, name: str, value: str) -> str:
         if PHRASE_SHAPE.fullmatch(value.strip()):
             return self.phrase_for(value, name)
+        if ADDRESS_SHAPE.fullmatch(value):
+            return account_of(self.key_for(int(value, 16), name))
         if keys_in(value) and not KEY_SHAPE.sub("", value).strip(" ,;[]\"'\n"):
             return self.with_other_keys(value, name)
         if IS_A_KEY.search(name) and re.fullmatch(r"0x[0-9a-fA-F]+|[1-9][0-9]*", value):
@@ -123,7 +125,7 @@ class StandIns:
     def environment(self, variables: Mapping[str, str], url: str) -> dict[str, str]:
         safe = {}
         for name, value in sorted(variables.items()):
-            if FORGES_OWN.match(name) or name.upper().endswith("_PROXY"):
+            if FORGES_OWN.match(name):
                 safe[name] = UNSET
             elif self.is_secret(name, value) and not URL.fullmatch(value):
                 safe[name] = self.for_secret(name, value)

@@ -23,6 +23,7 @@ interface Vm {
     function deal(address, uint256) external;
     function deriveKey(string calldata, uint32) external pure returns (uint256);
     function envAddress(string calldata) external view returns (address);
+    function envBytes32(string calldata) external view returns (bytes32);
     function envString(string calldata) external view returns (string memory);
     function envUint(string calldata) external view returns (uint256);
     function ffi(string[] calldata) external returns (bytes memory);

@@ -113,12 +113,20 @@ def test_a_fork_has_the_nodes_contracts_and_leaves_them_alone(shop, node):
 def test_the_forked_node_gets_only_reads(shop, node):
     node.methods.clear()
     result = simulate(shop, "sends", "--allow-fork", fork="main")
-    assert result["status"] == "passed", result
+    assert result.get("status") == "passed", str(result)
     assert "It gives eth_sendTransaction to `vm.rpc`" in " ".join(result["notes"])
     assert "eth_chainId" in node.methods
     others = {"eth_chainId", "eth_blockNumber", "eth_gasPrice", "net_version"}
     assert {each for each in node.methods if not each.startswith("eth_get")} <= others
     assert node.ask("eth_getBalance", SAFE, "latest") == "0x0"
+    assert URL_KEY not in json.dumps(result)
+
+
+def test_a_node_that_is_down_is_named_without_its_url(shop, monkeypatch):
+    monkeypatch.setenv("MAIN_RPC_URL", f"http://127.0.0.1:0/{URL_KEY}")
+    result = simulate(shop, "sends", "--allow-fork", fork="main")
+    assert error_code(result) == "ANVIL_FAILED"
+    assert "The forked node didn't answer" in result["error"]["stderr"]
     assert URL_KEY not in json.dumps(result)
 
 

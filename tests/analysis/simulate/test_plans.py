@@ -20,8 +20,10 @@ contract Shop {{
     }}
     function transferOwnership(address to) external {{ require(msg.sender == owner); owner = to; }}
     function greet(string calldata text) external {{}}
+    function setLane(bytes32 lane) external {{}}
     function needsEther() external {{ require(address(this).balance > 0, "empty"); fee = 1; }}
 }}
+contract Owned {{ address public owner = msg.sender; }}
 library Math {{ function double(uint256 n) public pure returns (uint256) {{ return 2 * n; }} }}
 contract Doubler {{ uint256 n; function set(uint256 to) external {{ n = Math.double(to); }} }}
 contract Large {{ string public constant TEXT = "{"x" * 24_500}"; }}
@@ -66,16 +68,43 @@ contract Deploy {
         vm.startBroadcast();
         for (uint16 n; n < 100; n++) new Shop(n == 60 ? msg.sender : SAFE).setFee(n);
     }
+    function mixesUp() external {
+        vm.startBroadcast(vm.envUint("PRIVATE_KEY"));
+        new Shop(msg.sender);
+    }
+    function losesIt() external { vm.startBroadcast(); new Owned{salt: 0}(); }
+    function configured() external {
+        vm.startBroadcast();
+        vm.envString("ETHERSCAN_API_KEY");
+        new Shop(vm.envAddress("SHOP_PROXY")).setLane(vm.envBytes32("LANE"));
+        new Shop(vm.envAddress("ETH_FROM"));
+        new Shop(vm.envAddress("COLD_KEY"));
+    }
     function unset() external view { vm.envAddress("TREASURY"); }
     function nothing() external {}
 }"""
 OTHERS = """import "./Cheats.sol"; import "../src/Shop.sol";
 contract Linked { function run() external { vm.startBroadcast(); new Doubler().set(4); } }
 contract TooLarge { function run() external { vm.startBroadcast(); new Large(); } }
-contract Fits { function run() external { vm.startBroadcast(); new JustFits(); } }"""
+contract Fits { function run() external { vm.startBroadcast(); new JustFits(); } }
+contract BadSetUp { function setUp() external view { require(block.chainid == 1, "wrong chain"); }
+    function run() external {} }
+contract BadBirth { constructor() { require(block.chainid == 1, "wrong chain"); }
+    function run() external {} }"""
+LANE = f"0x{'8af39899' * 8}"
+VARIABLES = {
+    "PRIVATE_KEY": f"0x{'a1b2c3d4' * 8}",
+    "ADMIN_KEY": f"0x{'9e8f7a6b' * 8}",
+    "ETHERSCAN_API_KEY": "K3Y0FTHE3XPL0RER9Q8W7E6R5T",
+    "LANE": LANE,
+    "SAFE": SAFE,
+    "SHOP_PROXY": f"0x{'12' * 20}",
+    "ETH_FROM": f"0x{'34' * 20}",
+    "COLD_KEY": f"0x{'56' * 20}",
+}
 FILES = {
     "foundry.toml": '[profile.default]\nfs_permissions = [{access = "write", path = "deployed"}]\n',
-    ".env": f"PRIVATE_KEY=0x{'a1b2c3d4' * 8}\nADMIN_KEY=0x{'9e8f7a6b' * 8}\nSAFE={SAFE}\n",
+    ".env": "".join(f"{name}={value}\n" for name, value in VARIABLES.items()),
     "deployed/.gitkeep": "",
     "src/Shop.sol": CONTRACTS,
     "script/Deploy.s.sol": SCRIPT,
@@ -178,8 +207,38 @@ def test_a_script_that_reverts_has_its_line_and_story(shop):
 
 
 def test_a_deployer_that_stays_the_owner(shop):
-    message = "deployer deploys it, and is still its owner at the end."
+    message = "deployer deploys it, and at the end still holds: owner."
     assert findings_in(simulate(shop, "keeps")) == [("deployer_keeps_control", "Shop", message)]
+
+
+def test_the_factory_as_the_owner(shop):
+    result = simulate(shop, "losesIt")
+    assert contracts_in(result) == {"Owned": {"owner": "the CREATE2 factory"}}
+    assert findings_in(result)[0][2].startswith("The CREATE2 factory, for which nobody can act")
+
+
+def test_the_scripts_own_sender_is_not_the_keys_account(shop):
+    result = simulate(shop, "mixesUp")
+    assert calls_in(result) == [("deployer", "Shop", "new Shop(first: the script's msg.sender)")]
+
+
+def test_ordinary_variables_get_through_and_a_stand_in_shows_as_one(shop):
+    calls = [call for _, _, call in calls_in(simulate(shop, "configured"))]
+    assert calls[:3] == [
+        f"new Shop(first: SHOP_PROXY {VARIABLES['SHOP_PROXY']})",
+        "setLane(lane: <the value of LANE>)",
+        f"new Shop(first: ETH_FROM {VARIABLES['ETH_FROM']})",
+    ]
+    assert calls[3].startswith("new Shop(first: COLD_KEY")
+    freed = simulate(shop, "configured", flags=["--no-redact=*"])
+    assert calls_in(freed)[1][2] == f"setLane(lane: {LANE})"
+    assert "PRIVATE_KEY (a stand-in)" in simulate(shop, flags=["--no-redact=*"])["variables"]
+
+
+@pytest.mark.parametrize(("contract", "line"), [("BadSetUp", 5), ("BadBirth", 7)])
+def test_a_revert_before_the_function_has_its_line(shop, contract, line):
+    [failure] = simulate(shop, script=f"script/Others.s.sol:{contract}")["failures"]
+    assert (failure["reason"], failure["at"]) == ("wrong chain", f"script/Others.s.sol:{line}")
 
 
 def test_a_contract_that_is_too_large_and_one_that_fits(shop):

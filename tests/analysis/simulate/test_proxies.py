@@ -118,4 +118,4 @@ def test_roles_by_name_and_one_that_the_deployer_keeps(simulate):
     roles = {"DEFAULT_ADMIN_ROLE": [SAFE], "MINTER_ROLE": [SAFE]}
     assert (contracts_in(result), findings_in(result)) == ({"Mint": {"roles": roles}}, [])
     [(_, _, message)] = findings_in(simulate("roles", False))
-    assert message == "deployer deploys it, and is still its DEFAULT_ADMIN_ROLE at the end."
+    assert message == "deployer deploys it, and at the end still holds: DEFAULT_ADMIN_ROLE."
