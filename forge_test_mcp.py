@@ -2693,20 +2693,20 @@ class BuildCopy:
         if not project.toolchain.is_at_least(1, 8):
             self.cache["preprocessed"] = False
             self.variables["FOUNDRY_DYNAMIC_TEST_LINKING"] = "false"
-        (self.folder / "cache").mkdir()
         self.save()
-        sources = "".join(source.text for source in project.tree.sources_in_use)
-        if "pauseTracing" in sources:
+        if "pauseTracing" in (sources := "".join(s.text for s in project.tree.sources_in_use)):
             keep_tracing(self.folder / "out")
         if project.config.get("fs_permissions") and re.search(READS_AN_ARTIFACT, sources):
             # forge reads one that a filter left out from its file, if the config allows that.
-            table = f"[[profile.{json.dumps(project.profile)}.fs_permissions]]"
-            more = f'{table}\naccess = "read"\npath = {json.dumps(str(self.folder / "out"))}\n'
-            self.variables["FOUNDRY_CONFIG"] = copy_config(project, self.folder / "copy.toml", more)
+            name, path = json.dumps(project.profile), json.dumps(str(self.folder / "out"))
+            more = f'[[profile.{name}.fs_permissions]]\naccess = "read"\npath = {path}\n'
+            with suppress(ToolError):  # after a timeout, the suites that need it stay unfinished
+                copy = copy_config(project, self.folder / "copy.toml", more)
+                self.variables["FOUNDRY_CONFIG"] = copy
 
     def save(self) -> None:
-        path = self.folder / "cache" / "solidity-files-cache.json"
-        path.write_text(json.dumps(self.cache), encoding="utf-8")
+        (folder := self.folder / "cache").mkdir(exist_ok=True)
+        (folder / "solidity-files-cache.json").write_text(json.dumps(self.cache), encoding="utf-8")
 
 
 class Runner:

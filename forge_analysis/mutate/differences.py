@@ -92,7 +92,8 @@ class Differences:
             changed = [each for each in variables if each.bits_of(now) != each.bits_of(before)]
             for each in changed:
                 name = each.name if is_edited else f"{program.name}.{each.name}"
-                if each.head is not None:
+                # A short text lies whole in its first slot, with an even length.
+                if each.is_text and (each.head != slot.number or (now | before) & 1):
                     yield Difference(name, f"{name} ends with other content")
                 else:
                     one, other = (each.text_in(w, spelling) for w in (now, before))

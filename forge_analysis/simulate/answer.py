@@ -95,7 +95,7 @@ class Answer:
     steps: Sequence[Step] = ()
     contracts: Sequence[Deployed] = ()
     findings: Sequence[Finding] = ()
-    failures: Sequence[Failure] = ()
+    failure: Failure | None = None
     diagnosis: Findings = field(default_factory=Findings)
     not_checked: Sequence[str] = ()
     variables: Sequence[str] = ()
@@ -189,6 +189,8 @@ def answer_json(answer: Answer, allowance: Allowance) -> Json:
     contracts = list(folded_contracts(answer.contracts, allowance))
     steps, shown = folded_steps(answer.steps, allowance), contracts[: allowance["contracts"]]
     findings = answer.findings[: allowance["findings"]]
+    failures = [answer.failure] if answer.failure else []
+    in_full = bool(allowance["evidence"])
     summary = {
         "transactions": len(answer.steps),
         "deployed": sum(each.is_new for each in answer.contracts),
@@ -196,7 +198,7 @@ def answer_json(answer: Answer, allowance: Allowance) -> Json:
         "value": str(sum(each.value for each in answer.steps)),
     }
     result = {
-        "status": Status.FAILED if answer.failures else status,
+        "status": Status.FAILED if failures else status,
         **forge_json(answer.forge),
         "script": answer.script,
         "chain": answer.chain,
@@ -205,7 +207,7 @@ def answer_json(answer: Answer, allowance: Allowance) -> Json:
         "contracts": list(map(contract_json, shown)),
         "findings": [finding_json(each, allowance) for each in findings],
         **without_empty(
-            failures=[diagnosed_failure_json(each, allowance, True) for each in answer.failures],
+            failures=[diagnosed_failure_json(each, allowance, in_full) for each in failures],
             **suspects_json(answer.diagnosis.suspects, allowance),
             **code_json(answer.diagnosis.code, allowance),
             notChecked=shortened_list(answer.not_checked, allowance),
@@ -238,6 +240,8 @@ CUTS = (
     Cut("contracts", 0),
     Cut("story_lines", 0),
     Cut("length", 3),
+    Cut("evidence", 0),
+    Cut("suspects", 0),
     Cut("width", 200),
     Cut("findings", 1),
 )
@@ -245,7 +249,7 @@ CUTS = (
 
 def fit_answer(answer: Answer, budget: int) -> Json:
     most = max(len(answer.steps), len(answer.contracts))
-    parts = {"alike": most, "transactions": most, "contracts": most, "remedies": 1}
+    parts = {"alike": most, "transactions": most, "contracts": most, "remedies": 1, "evidence": 1}
     allowance = allowance_for(budget, share=4, findings=len(answer.findings), **parts)
     return fit(partial(answer_json, answer), with_diagnosis(allowance), CUTS, budget)
 

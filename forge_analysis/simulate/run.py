@@ -87,7 +87,7 @@ class Simulation:
 
             self.sandbox.reset_data(anvil.url)
             failure, diagnosis = explain(self.project, to_run, dry, self.account_names(dry))
-            return replace(answer, failures=[failure], diagnosis=diagnosis)
+            return replace(answer, failure=failure, diagnosis=diagnosis)
         job.stage = "running the transactions on a private chain"
         return self.with_plan(answer, dry, execute(anvil, dry.transactions))
 
@@ -102,7 +102,7 @@ class Simulation:
             answer, steps=steps, contracts=[c for c in contracts if c.is_new or c.facts or c.roles]
         )
         if transactions and transactions[-1].failed:
-            return replace(answer, failures=[self.failure_of(transactions[-1], steps[-1], dry)])
+            return replace(answer, failure=self.failure_of(transactions[-1], steps[-1], dry))
         not_checked: list[str] = []
         found = [
             *findings.storage_findings(plan, self.user, not_checked),

@@ -13,11 +13,12 @@ from forge_analysis.git import Repository
 FILES = {
     ".gitignore": "cache\nout\n",
     "foundry.toml": "[fmt]\nignore = ['**']\n",
-    "src/One.sol": "contract One { function value() public pure returns (uint256) { return 1; } }",
+    "src/One.sol": "contract One { uint n; function value() public view returns (uint) {\n"
+    "return n + 1; } }",
     "test/A.t.sol": VM + 'import "../src/One.sol";'
     "contract A { function test_a() public { vm.assertEq(new One().value(), 1); } }",
 }
-BUG = ("src/One.sol", "return 1", "return 2")
+BUG = ("src/One.sol", "n + 1", "n + 2")
 
 
 def shell(project, command):

@@ -19,6 +19,7 @@ from forge_analysis.failures import (
 )
 from forge_analysis.mutate import answer as mutate
 from forge_analysis.run_tests import DiagnosedRun, fit_diagnosed_run
+from forge_analysis.simulate import answer as simulate
 from forge_analysis.verify import VerifyStep, fit_steps
 
 FORGE = server.Toolchain("1.9.0", "forge 1.9.0 is outside the tested range >=1.4,<1.9.")
@@ -91,6 +92,7 @@ def within(budget, result):
     return json.loads(text)
 
 
+@settings(max_examples=40)  # one with hundreds of failures takes seconds
 @given(
     st.builds(run_of, lists(failures, 300), lists(texts), warnings, lists(texts), suspects, code),
     budgets,
@@ -178,6 +180,7 @@ runs = st.builds(run_of, lists(failures), lists(texts), warnings, lists(texts), 
 rows = lists(st.fixed_dictionaries(dict.fromkeys(["kind", "at", "before", "after"], texts)), 100)
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.tuples(st.sampled_from(server.Status), texts, rows), min_size=5, max_size=5),
     runs,
@@ -235,3 +238,37 @@ def test_mutate(lines, not_run, note, budget):
     omitted = (result["truncated"] or {}).get("survivorsOmitted", 0)
     assert len(result["survivors"]) + omitted == sum(map(len, lines))
     assert bool(result["survivors"]) == bool(lines)
+
+
+amounts = st.integers(0, 2**256)
+names = repeated(st.text('a"\x01🙂', max_size=4), 30)
+steps = st.builds(simulate.Step, names, names, texts, amounts, amounts, lists(names), names)
+roles = lists(st.tuples(names, lists(names, 3)), 3)
+owners = st.lists(st.tuples(st.sampled_from(["owner", "admin"]), names), max_size=2)
+
+
+@settings(max_examples=40)
+@given(
+    st.builds(
+        simulate.Answer,
+        *(st.just(FORGE), texts, st.just({"id": 1}), lists(steps)),
+        lists(st.builds(simulate.Deployed, names, names, st.booleans(), owners, roles)),
+        lists(st.builds(simulate.Finding, names, st.lists(names, min_size=1), texts, names)),
+        st.none() | failures,
+        variables=lists(texts),
+        notes=st.lists(texts, max_size=6),
+        command=texts,
+    ),
+    budgets,
+)
+def test_simulate(answer, budget):
+    result = within(budget, simulate.fit_answer(answer, budget))
+    cut = result["truncated"] or {}
+    shown = {
+        name: sum(e.get("count", 1) for e in result[name])
+        for name in ("transactions", "contracts", "findings")
+    }
+    assert shown["transactions"] == len(answer.steps)
+    assert shown["contracts"] + cut.get("contractsOmitted", 0) == len(answer.contracts)
+    assert shown["findings"] + cut.get("findingsOmitted", 0) == len(answer.findings)
+    assert result.get("command", answer.command) == answer.command

@@ -193,8 +193,8 @@ def test_verdicts_stand_when_the_second_run_crashes(project):
     "broken",
     [
         "forge_test_mcp.parse_traces",
-        "forge_analysis.diagnosis.traps.analyse",
-        *(f"forge_analysis.diagnosis.run.{name}" for name in ("parse_steps", "locate", "Ranking")),
+        "forge_analysis.replay.recording.parse_steps",
+        *(f"forge_analysis.diagnosis.run.{n}" for n in ("analyse_case", "locate", "Suspects")),
     ],
 )
 def test_verdicts_stand_after_a_bug_of_ours(project, monkeypatch, capsys, broken):

@@ -140,6 +140,15 @@ def test_explain_gives_a_command_that_reproduces(kinds):
 
 def test_explain_a_test_that_passes(kinds):
     result = kinds.call("explain_failure", test="test_passes")
+    assert (result["status"], "note" in result) == ("passed", False)
+
+
+def test_explain_a_test_that_was_mended(project):
+    project.write({"test/A.t.sol": 'contract A { function test_a() public { revert("no"); } }'})
+    assert project.call()["status"] == "failed"
+    result = project.edit("test/A.t.sol", 'revert("no");', "").call(
+        "explain_failure", test="test_a"
+    )
     assert contains(result, {"status": "passed", "note": "This test passes now."})
 
 
@@ -176,7 +185,7 @@ def test_the_examples(tmp_path, each_forge):
     assert {each["kind"] for each in result["failures"]} == {"unit", "fuzz", "invariant"}
     invariant = failure_of(result, "invariant_balancesAddUp")
     total = invariant["reason"].split()[-1]  # the reason too is from after shrinking
-    assert invariant["trace"][-1] == f"  Vault::total() [staticcall] ← {total}"
+    assert invariant["story"][-1] == f"vault.total() = {total}"
 
 
 def test_a_flood_of_logs(project):

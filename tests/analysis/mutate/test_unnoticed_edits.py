@@ -119,14 +119,13 @@ def test_what_differs_has_the_sources_names_behind_a_proxy(project, config):
     for old, new in edits.items():
         project.edit("src/Shop.sol", old, new)
     result = project.call("mutate", max_bytes=30_000)
-    sender = "0x7fa9385be102ac3eac297483dd6233d62b3e1496"
     assert differences(result) == {
         "test_refund: entries[ann][3].rating ends as -3, and was -2",
         "test_refund: history[1] ends as 12, and was 11",
         'test_refund: title ends as "new", and was "old"',
         "test_refund: accrued ends as 31, and was 30",
-        f"test_refund: Sold(buyer: {sender}, price: 101) is emitted, and it was "
-        f"Sold(buyer: {sender}, price: 100)",
+        "test_refund: Sold(buyer: the test, price: 101) is emitted, and it was "
+        "Sold(buyer: the test, price: 100)",
         "test_refund: quote() returns 42, and returned 41",
         "test_refund: refuse() reverts with TooDear(51), and reverted with TooDear(50)",
         "test_refund: ann receives 4 wei, and received 6",
