@@ -44,9 +44,10 @@ test.use({
   walletOptions: { chains: [{ id: 31337 }, { id: 31338 }] },
 });
 for (let number = 0; number < Number(process.env.TESTS); number++) {
-  test(`test ${number}`, async ({ page, wallet }) => {
+  test(`test ${number}`, async ({ page, wallet, newUser }) => {
     const approve = (request) =>
       Promise.all([page.evaluate((it) => ethereum.request(it), request), wallet.approveNext()]);
+    await newUser();
     await page.goto(process.env.DAPP_URL);
     await approve({ method: "eth_requestAccounts" });
     for (const chainId of [31337, 31338]) {
@@ -142,7 +143,11 @@ def fixture_figures() -> Iterator[Figure]:
     detail = f"median of {len(seconds)}, at worst {max(seconds):.2f}"
     yield Figure("a worker's start with two chains, s", median(seconds), 2, detail=detail)
     detail = f"median of {len(resets)}, at worst {max(resets):.0f}"
-    yield Figure("a reset with two chains, ms", median(resets), 100, detail=detail)
+    yield Figure("a reset with two chains, ms", median(resets), 20, detail=detail)
+    users = [duration for title, duration in steps if title == "newUser"]
+    expect(len(users) == len(resets), steps)
+    detail = f"median of {len(users)}, at worst {max(users):.0f}"
+    yield Figure("a new user with a context and a page, ms", median(users), 300, detail=detail)
 
 
 def measure() -> Iterator[Figure]:

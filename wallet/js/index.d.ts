@@ -1,5 +1,6 @@
 import type {
   BrowserContext,
+  Page,
   PlaywrightTestArgs,
   PlaywrightTestOptions,
   PlaywrightWorkerArgs,
@@ -42,14 +43,23 @@ export interface AnvilChain {
 }
 
 /** Has each tool as a method, which throws a `WalletError` where the tool fails. */
-export interface Wallet extends Tools {
+export interface Wallet extends Omit<Tools, "newUser" | "switchUser"> {
   /** Puts the provider into a context that the test made. Call it before a page loads there. */
   addTo(context: BrowserContext): Promise<void>;
+}
+
+/** Another person: a browser context, a blank page in it, and their wallet. */
+export interface WalletUser {
+  context: BrowserContext;
+  page: Page;
+  wallet: Wallet;
 }
 
 export interface WalletFixtures {
   /** Reset before each test, and already in the test's context. */
   wallet: Wallet;
+  /** Adds a person for this test, by default with the first of Anvil's accounts that nobody has. */
+  newUser(options?: { accountIndex?: number }): Promise<WalletUser>;
 }
 
 export interface WalletWorkerFixtures {

@@ -4,7 +4,7 @@ export interface Tools {
   /** Go wrong until wallet_clearFaults. reject: refuse each request, or `times` of them.
    * wrongChain: claim to be on chainId. pending: mine nothing. */
   injectFault(args: {
-    fault: "reject" | "wrongChain" | "disconnect" | "noFunds" | "pending";
+    fault: "reject" | "wrongChain" | "disconnect" | "noFunds" | "pending" | "noEip5792";
     times?: number | null;
     chainId?: number | null;
   }): Promise<ActiveFaults>;
@@ -16,7 +16,7 @@ export interface Tools {
   revert(args: {
     snapshotId: string;
   }): Promise<RestoredSnapshot>;
-  /** Start afresh: the wallet, its history, and every chain. */
+  /** Start afresh: every user, the history, and every chain. */
   reset(args?: {
     /** @default false */
     keepChains?: boolean;
@@ -61,13 +61,18 @@ export interface Tools {
   approveRequest(args: {
     requestId: string;
     spendingCap?: bigint | string | number | null;
+    /** @default true */
+    switchChain?: boolean;
   }): Promise<Approval>;
   /** Wait for the oldest request and approve it. Returns its risks, and a transaction's
-   * receipt. spendingCap replaces a token approval's amount, in base units. */
+   * receipt. spendingCap replaces a token approval's amount, in base units. switchChain false
+   * only adds a chain. */
   approveNext(args?: {
     /** @default 10000 */
     timeoutMs?: number;
     spendingCap?: bigint | string | number | null;
+    /** @default true */
+    switchChain?: boolean;
   }): Promise<Approval>;
   /** Reject one request. */
   rejectRequest(args: {
@@ -87,6 +92,7 @@ export interface Tools {
   /** Wait for the dApp to ask to connect, and approve that and any switch of chain. */
   connectDapp(args?: {
     timeoutMs?: number | null;
+    accounts?: Array<number> | null;
   }): Promise<Connection>;
   /** Approve requests until none has come for settleMs. Those outside the allow rules stay
    * pending. `policy` adds rules for this call. */
@@ -106,6 +112,15 @@ export interface Tools {
     /** @default 15000 */
     timeoutMs?: number;
   }): Promise<Idle>;
+  /** Add a person with their own account, connections and queue. */
+  newUser(args?: {
+    accountIndex?: number | null;
+  }): Promise<NewUser>;
+  /** Make the tools act for this user. */
+  switchUser(args?: {
+    /** @default 1 */
+    user?: number;
+  }): Promise<UserSwitch>;
   /** The account's address. */
   getAddress(): Promise<string>;
   /** The chain's id. */
@@ -127,9 +142,11 @@ export interface Tools {
     /** @default 100 */
     limit?: number;
   }): Promise<Array<HistoryEntry>>;
-  /** Use Anvil's account 0 to 9. */
+  /** Use Anvil's account 0 to 9. With connect false, sites keep theirs. */
   switchAccount(args: {
     accountIndex: number;
+    /** @default true */
+    connect?: boolean;
   }): Promise<AccountSwitch>;
   /** Use a test key of your own. wallet_setBalance funds it. */
   setPrivateKey(args: {
@@ -139,6 +156,11 @@ export interface Tools {
   setChainId(args: {
     chainId: number;
   }): Promise<ChainSwitch>;
+  /** Choose the accounts (0 to 9) of one connected site, or all. */
+  setSiteAccounts(args: {
+    accounts: Array<number>;
+    origin?: string | null;
+  }): Promise<Sites>;
   /** Disconnect one site, or all. */
   disconnect(args?: {
     origin?: string | null;
@@ -250,6 +272,9 @@ export type Context = {
   locked: boolean;
   balance: string | null;
   nodeError?: string;
+  user: number;
+  users: Array<User>;
+  sites: Record<string, Array<string>>;
   chains: Array<Chain>;
   pages: Array<OpenPage>;
   policy: Record<string, any>;
@@ -300,6 +325,7 @@ export type HistoryEntry = {
   result?: any;
   error?: ErrorReport;
   replacedBy?: string;
+  user?: number;
 };
 
 export type Idle = {
@@ -334,6 +360,13 @@ export type NewBalance = {
 export type NewTime = {
   success: boolean;
   timestamp: number;
+};
+
+export type NewUser = {
+  success: boolean;
+  user: number;
+  address: string;
+  howToOpen: string;
 };
 
 export type OpenPage = {
@@ -433,6 +466,11 @@ export type Simulation = {
   revertReason?: string;
 };
 
+export type Sites = {
+  success: boolean;
+  sites: Record<string, Array<string>>;
+};
+
 export type Status = {
   address: string;
   accountIndex: number | null;
@@ -442,4 +480,15 @@ export type Status = {
   locked: boolean;
   balance: string | null;
   nodeError?: string;
+};
+
+export type User = {
+  user: number;
+  address: string;
+};
+
+export type UserSwitch = {
+  success: boolean;
+  user: number;
+  address: string;
 };

@@ -37,3 +37,21 @@ def test_a_slow_block(wallet, page, status):
     expect(status).to_have_text("Waiting for a block…")
     wallet.clear_faults()
     expect(status).to_have_text("Deposited.")
+
+
+def test_a_seller_and_a_buyer(wallet, page, new_user, site, project):
+    url = f"{site}/stall.html?stall={deploy(wallet.rpc_url, project, 'Stall')}"
+    seller = new_user(account_index=1)
+    for their_page, their_wallet in ((page, wallet), (seller.page, seller.wallet)):
+        their_page.goto(url)
+        their_page.click("#connect")
+        their_wallet.connect_dapp()
+
+    seller.page.click("#offer")
+    seller.wallet.approve_next()
+    expect(page.locator("#price")).to_have_text("A lamp, for 2 ETH.")
+    page.click("#buy")
+    [sold] = wallet.approve_next()["receipt"]["events"]
+    assert sold["args"]["seller"] == seller.wallet.get_address()
+    assert sold["args"]["buyer"] == wallet.get_address()
+    expect(seller.page.locator("#price")).to_have_text("Nothing is for sale.")

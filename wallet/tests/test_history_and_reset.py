@@ -104,13 +104,13 @@ def test_reset(wallet, tab, project):
 
     nodes = [each["url"] for each in wallet.get_context()["chains"]]
     early = wallet.snapshot()["snapshotId"]
-    deploy(nodes[0], project, "Token")
+    token = deploy(nodes[0], project, "Token")
     soon = wallet.advance_time(1)["timestamp"] + 10**5
     wallet.set_reset_point(), wallet.disconnect()
     fresh = chains(), wallet.get_context()
     for _ in range(2):
         wallet.set_auto_approve(True), tab.get("eth_requestAccounts")
-        tab.get("wallet_watchAsset", {"type": "ERC20", "options": {"address": OTHER}})
+        tab.get("wallet_watchAsset", {"type": "ERC20", "options": {"address": token}})
         for chain_id in (31337, 31338):
             wallet.set_chain_id(chain_id), wallet.advance_time(10**6)
             wallet.wait_for_tx(tab.outcome(tab.send())["result"], timeout_ms=5000)

@@ -1,28 +1,15 @@
 """dApps on three libraries, in Chromium, answered through the SDK's MCP client."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
-from wallet_support import FIRST, OTHER, SECOND, Tab
+from wallet_support import FIRST, OTHER, SECOND, Tab, bundled
 
-from devtools import toolchain
 from devtools.wallet import rpc
-
-BUNDLE = """require("esbuild").buildSync({
-  entryPoints: [process.argv[1]], outfile: process.argv[2], bundle: true, logLevel: "error",
-  nodePaths: [process.env.NODE_PATH],
-})"""
 
 
 @pytest.mark.parametrize("library", ["viem", "ethers", "wagmi"])
-def test_a_dapp(agent, server, page, blank, tmp_path, library):
-    source, bundle = Path(__file__).parent / f"dapps/{library}.js", tmp_path / "dapp.js"
-    env = os.environ | {"NODE_PATH": str(toolchain.WEB / "node_modules")}
-    subprocess.run(["node", "-e", BUNDLE, source, bundle], env=env, check=True)
+def test_a_dapp(agent, server, page, blank, library):
     tab = Tab(page, blank)
-    page.add_script_tag(path=bundle)
+    page.add_script_tag(content=bundled(library))
 
     def act(action, tool="approveNext"):
         handle = tab.begin(f"dapp.{action}")

@@ -6,7 +6,7 @@ from wallet_support import FIRST, OTHER
 from web3_wallet_tester.settings import ANY_FREE_PORT
 
 from devtools import toolchain
-from devtools.wallet import website
+from devtools.wallet import deploy, website
 
 # A relay, a quote service, ENS, or a contract that only a real chain has.
 NEED_AN_OUTSIDE_SERVICE = """walletConnect sdkConnect ensSubmit swapComparisonSwapButton
@@ -34,7 +34,7 @@ SHOW = {
 LAST = ["addEthereumChain", "switchEthereumChain", "revokeAccountsPermission"]
 INPUTS = {
     **dict.fromkeys(("approveTo", "allowanceOwner", "allowanceSpender"), FIRST),
-    **dict.fromkeys(("transferFromRecipientInput", "eip747ContractAddress", "toInput"), OTHER),
+    **dict.fromkeys(("transferFromRecipientInput", "toInput"), OTHER),
     **dict.fromkeys(("gasInput", "maxFeeInput"), hex(10**10)),
     "transferFromSenderInput": FIRST,
     "encryptMessageInput": "hello",
@@ -83,7 +83,8 @@ PRESS = """async ([id, inputs, judgedByCalls]) => {
     [{"anvil_urls": [ANY_FREE_PORT] * 2, "chain_ids": [31337, 1338], "auto": True}],
     indirect=True,
 )
-def test_the_buttons(wallet, page):
+def test_the_buttons(wallet, page, project):
+    inputs = INPUTS | {"eip747ContractAddress": deploy(wallet.rpc_url, project, "Token")}
     with website(toolchain.WEB / "node_modules/@metamask/test-dapp/dist") as site:
         page.route(lambda url: not url.startswith(site), lambda route: route.abort())
         page.add_init_script("window.WebSocket = class {}")  # it would call WalletConnect's relay
@@ -94,7 +95,7 @@ def test_the_buttons(wallet, page):
         pressed = [*(each for each in buttons if each not in left_out), *LAST]
         assert (len(buttons), len(pressed)) == (122, 104)
         for button in pressed:
-            calls = page.evaluate(PRESS, [button, INPUTS, button not in SHOW])
+            calls = page.evaluate(PRESS, [button, inputs, button not in SHOW])
             for place, text in SHOW.get(button, {}).items():
                 expect(page.locator(place)).to_contain_text(text, ignore_case=True)
             for call in [] if button in SHOW else calls:

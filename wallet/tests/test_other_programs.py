@@ -98,6 +98,6 @@ def test_every_result_fits_its_schema(wallet, tab, capsys):
     call("setPrivateKey", privateKey="5e" * 32), call("switchAccount", accountIndex=0)
     call("setChainId", chainId=31337), call("setAutoApprove", enabled=False)
     call("setPolicy", denyMethods=["absent"]), call("setBalance", eth=1, address=FIRST)
-    call("advanceTime", seconds=1)
+    call("advanceTime", seconds=1), call("setSiteAccounts", accounts=[0, 1])
     for name in sorted(unused):  # these need no arguments
         call(name)

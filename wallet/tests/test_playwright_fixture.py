@@ -33,6 +33,8 @@ BEHAVIOURS = [
     "the next one starts fresh",
     "https with a strict CSP",
     "a new tab and a second context",
+    "another user, for the first time",
+    "another user, for the second time",
     "a reloaded page and a removed frame take their requests along",
     "a sandboxed frame doesn't share its site's connection",
     "requests keep their order",
@@ -135,6 +137,8 @@ def test_only_a_failed_test_has_the_history_attached(results):
     assert pending.startswith("pending: Send 0 ETH")
     methods = [each["method"] for each in json.loads(history["wallet history.json"])]
     assert methods == ["eth_requestAccounts", "eth_sendTransaction", "eth_sendTransaction"]
+    of_two = attached("a failing test of two users")["wallet history"]
+    assert of_two.startswith("user 2, pending: Connect")
 
 
 def test_an_error_points_at_the_line_of_the_test(results):

@@ -17,6 +17,7 @@ FLOWS = [
     "rejects",
     "adds a chain and switches to it",
     "speeds up a transaction",
+    "has no funds",
     "reloads while locked",
 ]
 

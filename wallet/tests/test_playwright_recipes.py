@@ -40,7 +40,7 @@ def test_the_recipe_for_playwright_test(user, site, tmp_path):
     clone = {"/path/to/forge-test-mcp": shlex.quote(str(toolchain.ROOT))}
     [install_wallet] = blocks(README, "Install it", clone)
     places = clone | {"http://localhost:3000": site}
-    install, spec, run = blocks(README, "With @playwright/test", places)
+    install, spec, run, sale = blocks(README, "With @playwright/test", places)
     user.env |= {
         "UV_TOOL_DIR": str(tmp_path / "tools"),
         "UV_TOOL_BIN_DIR": str(tmp_path / "bin"),
@@ -53,8 +53,8 @@ def test_the_recipe_for_playwright_test(user, site, tmp_path):
     shutil.copy(CONFIG, user.root)
     path = user.root / spec.splitlines()[0].removeprefix("// ")
     path.parent.mkdir()
-    path.write_text(spec)
-    assert "1 passed" in user.run("sh", "-ec", run)
+    path.write_text(spec + sale)
+    assert "2 passed" in user.run("sh", "-ec", run)
 
     [config] = blocks(MANUAL, "Options", {})
     (user.root / "options.ts").write_text(config)

@@ -85,7 +85,10 @@ def test_bad_requests(tab):
 
 
 def test_watch_asset(wallet, tab):
+    wallet.rpc("anvil_setCode", OTHER, "0x00")  # it tells neither symbol nor decimals
     asset = {"type": "ERC20", "options": {"address": OTHER, "symbol": "TKN"}}
+    assert "Give symbol and decimals" in tab.ask("wallet_watchAsset", asset)["message"]
+    asset["options"]["decimals"] = 6
     asked = tab.begin("ethereum.request(it)", {"method": "wallet_watchAsset", "params": asset})
     wallet.approve_next()
     assert tab.outcome(asked) == {"result": True}

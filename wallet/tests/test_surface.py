@@ -23,6 +23,7 @@ FAMILIAR = """getAddress getChainId getBalance listAccounts getContext getStatus
     setPrivateKey setChainId getPendingRequests waitForRequest approveRequest rejectRequest
     approveNext rejectNext setAutoApprove setPolicy drainRequests waitForIdle connectDapp
     getTransactionReceipt waitForTx getProviderScript"""
+ONLY_FOR_AGENTS = ("wallet_getProviderScript", "wallet_switchUser")
 MANUAL = (toolchain.ROOT / "docs/wallet.md").read_text("utf-8")
 
 
@@ -43,7 +44,7 @@ def test_tools_and_guides(mcp_agent, server):
 def test_the_manual_and_the_fixture_have_every_tool():
     for name, tool in TOOLS.items():
         assert f"`{name.removeprefix('wallet_')}`" in MANUAL
-        assert hasattr(BrowserWallet, tool.run.__name__) or name == "wallet_getProviderScript"
+        assert hasattr(BrowserWallet, tool.run.__name__) or name in ONLY_FOR_AGENTS
     for limit in (limits.PENDING_REQUESTS, limits.REQUESTS_OF_A_PAGE, limits.PAGES):
         assert f"| {limit:,} |" in MANUAL
 

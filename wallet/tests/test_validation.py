@@ -1,11 +1,11 @@
 """What an EIP forbids gets -32602, before anyone is asked."""
 
-from wallet_support import FIRST, OTHER, batch, typed
+from wallet_support import FIRST, OTHER, SECOND, batch, typed
 
 CURRENCY = {"name": "Ether", "symbol": "ETH", "decimals": 18}
 CHAIN = {"chainId": "0x7a69", "rpcUrls": ["https://node.invalid"], "nativeCurrency": CURRENCY}
 BAD_IDS = [{"chainId": each} for each in (31337, "7a69", "0x07a69", "0x0", "0x", None)]
-TOKEN = {"address": FIRST, "symbol": "TKN", "decimals": 6}
+TOKEN = {"address": SECOND, "symbol": "TKN", "decimals": 6}
 # For each method: a good parameter, and changes that each spoil it.
 CASES = {
     "wallet_switchEthereumChain": ({"chainId": "0x7a69"}, BAD_IDS),
@@ -39,8 +39,10 @@ CASES = {
         [
             {"options": TOKEN | change}
             for change in (
-                {"address": FIRST.replace("F", "f", 1)},
+                {"address": SECOND.replace("C", "c", 1)},
                 {"decimals": -1},
+                {"decimals": 37},
+                {"symbol": "ABCDEFGHIJKL"},
                 {"chainId": 1},
             )
         ],
@@ -71,6 +73,7 @@ VALUES = {
 
 
 def test_parameters(wallet, tab):
+    wallet.rpc("anvil_setCode", SECOND, "0x00")
     wallet.set_auto_approve(True)
     assert tab.ask("wallet_getCapabilities", FIRST, [31337])["code"] == -32602
     assert tab.ask("wallet_getCallsStatus", 7)["code"] == -32602

@@ -1,8 +1,11 @@
 """A page that makes requests, and what tests often ask for."""
 
+import os
 import socket
 import subprocess
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 
 from eth_abi import encode
 from eth_utils import function_signature_to_4byte_selector
@@ -58,6 +61,15 @@ class Tab:
     def events(self, count):
         self.page.wait_for_function(f"events.length >= {count}", polling=10)
         return self.page.evaluate("events.splice(0)")
+
+
+@cache
+def bundled(library):
+    """The script of a dApp in dapps/."""
+    esbuild = toolchain.WEB / "node_modules/.bin/esbuild"
+    env = os.environ | {"NODE_PATH": str(toolchain.WEB / "node_modules")}
+    argv = [esbuild, Path(__file__).parent / f"dapps/{library}.js", "--bundle", "--minify"]
+    return subprocess.check_output([*argv, "--log-level=error"], env=env, encoding="utf-8")
 
 
 def calldata(signature, *args):

@@ -9,7 +9,7 @@ const { Relay } = require("./relay.js");
 const { attachHistory } = require("./report.js");
 const { test: base, expect } = require("./runner.js");
 
-/** @import { BrowserContext, Fixtures, PlaywrightTestArgs } from "@playwright/test" */
+/** @import { BrowserContext, Fixtures, PlaywrightTestArgs, PlaywrightWorkerArgs } from "@playwright/test" */
 /** @import { Wallet, WalletFixtures, WalletWorkerFixtures } from "../index.js" */
 /** @import { Tools } from "../tools.js" */
 
@@ -20,23 +20,32 @@ const { test: base, expect } = require("./runner.js");
  * @property {void} _walletResetPoint
  */
 
+/**
+ * @typedef {object} PrivateTestFixtures
+ * @property {BrowserContext[]} _walletContexts
+ * @property {(user: number) => Wallet} _walletOf
+ */
+
+const FOR_AGENTS = ["newUser", "switchUser"]; // a test has the fixture newUser
 const START_TIMEOUT_MS = 120_000; // uvx may have to install the wallet first, or Anvil to fork
 
 /**
  * Each call is a step in the report, and an error points at the test's own line.
  * @param {WalletProcess} wallet
  * @param {AbortSignal} signal
+ * @param {number} user
  * @returns {Tools}
  */
-function toolsOf(wallet, signal) {
+function toolsOf(wallet, signal, user) {
   /** @type {any} */
   const tools = {};
-  for (const name of TOOL_NAMES) {
+  const title = user === 1 ? "wallet" : `user ${user}: wallet`;
+  for (const name of TOOL_NAMES.filter((each) => !FOR_AGENTS.includes(each))) {
     tools[name] = async (/** @type {object | undefined} */ args) => {
       const caller = { stack: "" };
       Error.captureStackTrace(caller, tools[name]);
-      return base.step(`wallet.${name}`, () =>
-        wallet.call(name, args, signal).catch((error) => {
+      return base.step(`${title}.${name}`, () =>
+        wallet.call(name, args, signal, user).catch((error) => {
           error.stack = caller.stack.replace(/^.*/, () => String(error));
           throw error;
         }),
@@ -46,7 +55,7 @@ function toolsOf(wallet, signal) {
   return tools;
 }
 
-/** @type {Fixtures<WalletFixtures, WalletWorkerFixtures & PrivateFixtures, PlaywrightTestArgs>} */
+/** @type {Fixtures<WalletFixtures & PrivateTestFixtures, WalletWorkerFixtures & PrivateFixtures, PlaywrightTestArgs, PlaywrightWorkerArgs>} */
 const fixtures = {
   walletOptions: [{}, { scope: "worker", option: true }],
 
@@ -84,27 +93,58 @@ const fixtures = {
     { scope: "worker", auto: true, title: "set the wallet's reset point" },
   ],
 
-  wallet: [
-    async ({ _walletProcess, _walletRelay, walletOptions, chains, context }, use, testInfo) => {
+  // Those of newUser. They close after the report, which would else call their requests abandoned.
+  _walletContexts: [
+    async ({ browser: _open }, use) => {
+      /** @type {BrowserContext[]} */
+      const contexts = [];
+      await use(contexts);
+      await Promise.all(contexts.map((each) => each.close()));
+    },
+    { box: true },
+  ],
+
+  // Gives a user's wallet for this test, and ends with the report.
+  _walletOf: [
+    async ({ _walletProcess, _walletRelay, walletOptions, chains, _walletContexts, context: _open }, use, testInfo) => {
       const testEnd = new AbortController();
-      /** @type {Wallet} */
-      const wallet = {
-        ...toolsOf(_walletProcess, testEnd.signal),
-        async addTo(/** @type {BrowserContext} */ target) {
-          await _walletRelay.addTo(target);
-          await routeToChains(target, chains, withDefaults(walletOptions).chains);
-        },
-      };
       await _walletRelay.flush();
-      await wallet.reset();
-      await wallet.addTo(context);
-      await use(wallet);
+      await _walletProcess.request("/api/dismiss-users", {});
+      await use((user) => ({
+        ...toolsOf(_walletProcess, testEnd.signal, user),
+        async addTo(/** @type {BrowserContext} */ target) {
+          await _walletRelay.addTo(target, user);
+          await routeToChains(target, chains, withDefaults(walletOptions).chains, _walletProcess);
+        },
+      }));
       // A call that went on waiting would answer a request of the next test.
       testEnd.abort(new Error("The test ended during a call to the wallet."));
       if (testInfo.status !== testInfo.expectedStatus) await attachHistory(testInfo, _walletProcess);
     },
+    { box: true },
+  ],
+
+  wallet: [
+    async ({ _walletOf, context }, use) => {
+      const wallet = _walletOf(1);
+      await wallet.reset();
+      await wallet.addTo(context);
+      await use(wallet);
+    },
     { auto: true },
   ],
+
+  newUser: async ({ _walletOf, _walletProcess, _walletContexts, browser }, use) => {
+    await use((options) =>
+      base.step("newUser", async () => {
+        const wallet = _walletOf((await _walletProcess.call("newUser", options)).user);
+        const context = await browser.newContext();
+        _walletContexts.push(context);
+        await wallet.addTo(context);
+        return { context, page: await context.newPage(), wallet };
+      }),
+    );
+  },
 };
 
 exports.test = base.extend(fixtures);

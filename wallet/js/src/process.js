@@ -76,12 +76,13 @@ class WalletProcess {
    * @param {string} tool
    * @param {object} [args]
    * @param {AbortSignal} [signal]
+   * @param {number} [user]
    */
-  async call(tool, args = {}, signal) {
+  async call(tool, args = {}, signal, user = 1) {
     if (typeof args !== "object") {
       throw new WalletError(`Give the arguments by name, in one object: wallet.${tool}({ … }).`, INVALID_PARAMS);
     }
-    return JSON.parse(await this.request(`/api/tools/${tool}`, args, signal));
+    return JSON.parse(await this.request(`/api/tools/${tool}?user=${user}`, args, signal));
   }
 }
 

@@ -6,7 +6,7 @@
 
 /**
  * What one frame has loaded. `sent` settles when the wallet has all of its messages so far.
- * @typedef {{id: string, page: Page, sent: Promise<unknown>}} Document
+ * @typedef {{id: string, user: number, page: Page, sent: Promise<unknown>}} Document
  */
 
 const BINDING = "__web3TestWalletBinding";
@@ -23,10 +23,13 @@ class Relay {
     this.wallet = wallet;
   }
 
-  /** @param {BrowserContext} context */
-  async addTo(context) {
+  /**
+   * @param {BrowserContext} context
+   * @param {number} user
+   */
+  async addTo(context, user) {
     const script = await this.wallet.request(`/provider.js?binding=${BINDING}`);
-    await context.exposeBinding(BINDING, ({ frame }, verb, text) => this.#receive(frame, verb, text));
+    await context.exposeBinding(BINDING, ({ frame }, verb, text) => this.#receive(user, frame, verb, text));
     await context.addInitScript(script);
     context.pages().forEach((page) => this.#watch(page));
     context.on("page", (page) => this.#watch(page));
@@ -50,14 +53,15 @@ class Relay {
   }
 
   /**
+   * @param {number} user
    * @param {Frame} frame
    * @param {unknown} verb
    * @param {unknown} text
    * @returns {Promise<string[]>}
    */
-  async #receive(frame, verb, text) {
+  async #receive(user, frame, verb, text) {
     if (verb === "open" && !frame.isDetached() && !frame.page().isClosed()) {
-      const opened = { id: String(++this.#lastId), page: frame.page(), sent: this.#close(frame) };
+      const opened = { id: String(++this.#lastId), user, page: frame.page(), sent: this.#close(frame) };
       this.#documents.set(frame, opened);
       // The URL is Playwright's word. The page's text can only say that it is sandboxed.
       return this.#postInOrder(opened, { verb, url: frame.url(), text: String(text) });
@@ -92,7 +96,8 @@ class Relay {
    * @returns {Promise<string[]>} none if the wallet has gone, which the provider reports as 4900
    */
   #post(document, fields) {
-    return this.wallet.request("/api/relay", { document: document.id, ...fields }).then(JSON.parse, () => []);
+    const route = `/api/relay?user=${document.user}`;
+    return this.wallet.request(route, { document: document.id, ...fields }).then(JSON.parse, () => []);
   }
 }
 

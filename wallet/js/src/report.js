@@ -26,9 +26,10 @@ async function attachHistory(testInfo, wallet) {
 }
 
 /** @param {History[number]} request */
-function describe({ outcome, summary, risk, error, replacedBy }) {
+function describe({ user, outcome, summary, risk, error, replacedBy }) {
   const flags = risk.map(({ flag }) => ` [${flag}]`).join("");
-  const line = `${outcome}: ${summary}${flags}`;
+  const who = user ? `user ${user}, ` : "";
+  const line = `${who}${outcome}: ${summary}${flags}`;
   if (error) return `${line} (${error.code}: ${error.message})`;
   return replacedBy ? `${line} (replaced by ${replacedBy})` : line;
 }

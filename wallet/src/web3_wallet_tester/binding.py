@@ -11,18 +11,19 @@ from web3_wallet_tester.wallet import Wallet
 class Binding:
     """Runs on the wallet's loop. A frame opens a conversation, sends, and polls for answers."""
 
-    def __init__(self, wallet: Wallet) -> None:
-        self.wallet = wallet
+    def __init__(self) -> None:
         self.pages: dict[Hashable, Page] = {}
 
-    async def handle(self, frame: Hashable, url: str, verb: object, text: object) -> list[str]:
+    async def handle(
+        self, wallet: Wallet, frame: Hashable, url: str, verb: object, text: object
+    ) -> list[str]:
         """`url` is the frame's, by Playwright's word and not the page's."""
         if verb == "open":  # a new document, so the frame's last one has gone
             await self.close(frame)
             # A URL doesn't show a sandbox, so the page may give up its origin. It can't pick one.
             is_sandboxed = text == OPAQUE and not url.startswith("file:")
             origin = new_opaque_origin() if is_sandboxed else origin_of(url)
-            self.pages[frame] = Page(self.wallet, origin)
+            self.pages[frame] = Page(wallet, origin)
         elif verb == "close":
             await self.close(frame)
         elif (page := self.pages.get(frame)) and verb == "send":

@@ -71,15 +71,20 @@ async def token_info(node: Node, token: str) -> tuple[str, int]:
     """Its symbol and its decimals, as far as it tells."""
     if token == ETHER:
         return "ETH", 18
+    symbol, decimals = await symbol_and_decimals(node, token)
+    return (symbol or "token")[:32], decimals or 0
+
+
+async def symbol_and_decimals(node: Node, token: str) -> tuple[str | None, int | None]:
     calls = [("eth_call", [{"to": token, "data": data}, "latest"]) for data in (SYMBOL, DECIMALS)]
     symbol, decimals = await node.batch(calls)
-    return value_in(symbol, "string", "token")[:32], value_in(decimals, "uint8", 0)
+    return value_in(symbol, "string"), value_in(decimals, "uint8")
 
 
-def value_in(reply: object, kind: str, otherwise: object) -> Any:
+def value_in(reply: object, kind: str) -> Any:
     with suppress(WalletError, *UNDECODABLE):
         return decode([kind], hex_bytes(reply, "The reply"))[0]
-    return otherwise
+    return None
 
 
 async def describe_receipt(receipt: Json, node: Node, artifacts: Artifacts) -> Receipt:

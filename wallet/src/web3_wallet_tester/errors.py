@@ -26,6 +26,7 @@ class Code(IntEnum):
     ALREADY_PENDING = TIMED_OUT  # EIP-1474 has one code for both: resource unavailable
     LIMIT_EXCEEDED = -32005
     INVALID_REQUEST = -32600
+    METHOD_NOT_FOUND = -32601
     INVALID_PARAMS = -32602
     INTERNAL = -32603
 

@@ -19,6 +19,7 @@ class Record:
     method: str
     origin: str
     summary: str
+    user: int
     id: str = field(default_factory=new_id)
     timestamp: int = field(default_factory=now_ms)
     request: Request | None = None  # None if it was refused before that, or needs no approval

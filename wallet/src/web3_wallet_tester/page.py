@@ -94,7 +94,7 @@ class Page:
     async def answer(self, method: str, params: object) -> Any:
         if methods.is_read(method) and not self.wallet.policy.denies(method):
             return await self.dispatch(methods.Call(self.wallet, self.origin, method, params))
-        record = Record(method[:80], self.origin, summary=method[:80])
+        record = Record(method[:80], self.origin, method[:80], self.wallet.user)
         with self.wallet.history.keeping(record):
             call = methods.Call(self.wallet, self.origin, method, params, record.id)
             record.succeed(await self.dispatch(call))

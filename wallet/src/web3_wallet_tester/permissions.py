@@ -1,4 +1,4 @@
-"""Which origins may see the account.
+"""Which origins are connected, and to which accounts.
 
 A connected tab holds a ticket, with which it stays connected when the wallet is restarted. A new
 browser holds none, so every test run starts disconnected.
@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from secrets import token_bytes
 
+from web3_wallet_tester.accounts import Signer
 from web3_wallet_tester.origins import is_opaque
 
 
@@ -17,6 +18,7 @@ class Permissions:
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
         self.granted: dict[str, bool] = {}
+        self.chosen: dict[str, list[Signer]] = {}  # any other site has the selected account
         self.honours_tickets = True
 
     def __contains__(self, origin: str) -> bool:
@@ -29,6 +31,7 @@ class Permissions:
     def revoke_all(self) -> None:
         """Also of tabs that hold a ticket, and haven't shown it yet."""
         self.granted.clear()
+        self.chosen.clear()
         self.honours_tickets = False
 
     def ticket(self, origin: str) -> str:

@@ -1,12 +1,53 @@
 """A pending transaction gives way to one with the same nonce and a higher fee."""
 
+import asyncio
+import time
 from dataclasses import replace
+from typing import Any
 
+from web3_wallet_tester import limits
 from web3_wallet_tester.node import Node
 from web3_wallet_tester.transactions import Transaction, price_field
 from web3_wallet_tester.values import Json
 
 FEES = ("gasPrice", "maxFeePerGas", "maxPriorityFeePerGas")
+SECONDS_TO_BE_SEEN = 1
+
+
+class Sightings:
+    """viem and ethers notice a replacement only if they have read the original.
+
+    A person takes seconds to speed one up, and a test takes none.
+    """
+
+    def __init__(self) -> None:
+        self.unseen: dict[str, float] = {}  # by hash, until when to wait for a page to read it
+        self.replaced_unseen: dict[str, Json] = {}
+
+    def clear(self) -> None:
+        self.unseen.clear()
+        self.replaced_unseen.clear()
+
+    def note_sent(self, hash_: str) -> None:
+        self.unseen[hash_] = time.monotonic() + SECONDS_TO_BE_SEEN
+        if len(self.unseen) > limits.REMEMBERED:
+            del self.unseen[next(iter(self.unseen))]
+
+    async def prepare_to_replace(self, hash_: str, node: Node) -> None:
+        """A page that reads the node by itself gets a moment. For any other, keep the original."""
+        while time.monotonic() < self.unseen.get(hash_, 0):
+            await asyncio.sleep(0.01)
+        if hash_ in self.unseen:
+            self.replaced_unseen[hash_] = await node.call("eth_getTransactionByHash", hash_)
+
+    async def read_for_a_page(self, node: Node, method: str, params: object) -> Any:
+        result = await node.request(method, params)
+        if method != "eth_getTransactionByHash" or not isinstance(params, list):
+            return result
+        hash_ = str(params[0]).lower()
+        self.unseen.pop(hash_, None)
+        original = self.replaced_unseen.pop(hash_, None)
+        return result or original
 
 
 async def pending_of(node: Node, account: str) -> dict[str, Transaction]:

@@ -47,6 +47,8 @@ class Request:
     account: str
     calls: Sequence[Transaction] = ()
     in_one_transaction: bool = False  # the calls of an atomic batch
+    switches: bool = True  # to the chain that it adds
+    asked_while_locked: bool = False
     typed_data: TypedData | None = None
     message: bytes | None = None
     timestamp: int = field(default_factory=now_ms)

@@ -50,6 +50,23 @@ class OpenPage(TypedDict):
     connected: bool
 
 
+class User(TypedDict):
+    user: int
+    address: str
+
+
+class UserSwitch(Done, User):
+    pass
+
+
+class NewUser(Done, User):
+    howToOpen: str
+
+
+class Sites(Done):
+    sites: dict[str, list[str]]
+
+
 class BriefRequest(TypedDict):
     id: str
     method: str
@@ -57,6 +74,9 @@ class BriefRequest(TypedDict):
 
 
 class Context(Status):
+    user: int
+    users: list[User]
+    sites: dict[str, list[str]]
     chains: list[Chain]
     pages: list[OpenPage]
     policy: Json
@@ -188,6 +208,7 @@ class HistoryEntry(BriefRequest):
     result: NotRequired[Any]
     error: NotRequired[ErrorReport]
     replacedBy: NotRequired[str]
+    user: NotRequired[int]
 
 
 class AutoApproval(Done):

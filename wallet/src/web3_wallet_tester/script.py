@@ -8,11 +8,12 @@ from web3_wallet_tester import limits
 PARTS = ("transport.js", "provider.js", "panel.js", "install.js")
 
 
-def provider_script(*, url: str = "", binding: str = "", panel: bool = False) -> str:
+def provider_script(*, url: str = "", binding: str = "", panel: bool = False, user: int = 1) -> str:
     """It reaches the wallet over the WebSocket at `url`, or through a Playwright binding."""
     folder = files("web3_wallet_tester") / "js"
     source = "\n".join((folder / name).read_text("utf-8") for name in PARTS)
-    options = {"url": url, "binding": binding, "panel": panel, "limit": limits.MESSAGE_BYTES}
+    options = {"url": url, "user": user, "binding": binding, "panel": panel}
+    options["limit"] = limits.MESSAGE_BYTES
     return f'(() => {{\n"use strict";\n{source}\ninstall({json.dumps(options)});\n}})();\n'
 
 

@@ -22,7 +22,7 @@ from web3_wallet_tester.errors import invalid
 from web3_wallet_tester.mcp_endpoint import McpEndpoint
 from web3_wallet_tester.permissions import lasting_secret
 from web3_wallet_tester.settings import ServerOptions, Settings
-from web3_wallet_tester.wallet import Wallet, open_wallet
+from web3_wallet_tester.users import Users, open_users
 from web3_wallet_tester.web import make_app
 
 HOST = "127.0.0.1"
@@ -46,12 +46,12 @@ def listen(port: int, flag: str) -> socket.socket:
     return listener
 
 
-def by_port(wallet: Wallet, control_app: ASGIApp, ws_port: int) -> ASGIApp:
+def by_port(users: Users, control_app: ASGIApp, ws_port: int) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         for_pages = scope["server"][1] == ws_port
         if scope["type"] == "websocket":
             connection = WebSocket(scope, receive, send)
-            await (serve_page(wallet, connection) if for_pages else connection.close())
+            await (serve_page(users, connection) if for_pages else connection.close())
         else:
             wrong_port = PlainTextResponse("This port is the provider's WebSocket.", 426)
             await (wrong_port if for_pages else control_app)(scope, receive, send)
@@ -91,20 +91,20 @@ async def serve(settings: Settings, options: ServerOptions) -> None:
         ]
         port, ws_port = (each.getsockname()[1] for each in sockets)
         base_url = f"http://{HOST}:{port}"
-        starting = asyncio.ensure_future(stack.enter_async_context(open_wallet(settings)))
+        starting = asyncio.ensure_future(stack.enter_async_context(open_users(settings)))
         stopped = asyncio.create_task(stopping.wait())
         stopped.add_done_callback(lambda _: starting.cancel())  # a fork may take long to start
         await asyncio.wait([starting])
         if starting.cancelled():
             return
-        wallet = starting.result()
-        wallet.permissions.secret = lasting_secret() + str(ws_port).encode()
-        control = Control(wallet, f"ws://{HOST}:{ws_port}")
+        users = starting.result()
+        users.first.permissions.secret = lasting_secret() + str(ws_port).encode()
+        control = Control(users, users.first, f"ws://{HOST}:{ws_port}")
         control.stopping = stopping
         mcp = McpEndpoint(control, base_url)
         stack.push_async_callback(mcp.close)
         config = uvicorn.Config(
-            by_port(wallet, make_app(control, mcp), ws_port),
+            by_port(users, make_app(control, mcp), ws_port),
             lifespan="off",
             log_config=None,
             access_log=False,

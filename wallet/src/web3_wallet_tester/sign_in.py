@@ -1,10 +1,11 @@
-"""The risks of a Sign-In with Ethereum message, by ERC-4361."""
+"""The summary and the risks of a Sign-In with Ethereum message, by ERC-4361."""
 
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from web3_wallet_tester.risks import Risk
+from web3_wallet_tester.values import cut
 
 PHRASE = "wants you to sign in with your Ethereum account"
 DATE = r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)"
@@ -15,6 +16,11 @@ WHOLE_MESSAGE = (
     rf"(?:\nExpiration Time: {DATE})?(?:\nNot Before: {DATE})?(?:\nRequest ID: \S*)?"
     r"(?:\nResources:(?:\n- \S+)*)?"
 )
+
+
+def summary_of_sign_in(text: str) -> str | None:
+    start = re.match(rf"(\S+) {PHRASE}:\n(0x[0-9a-fA-F]{{40}})\b", text)
+    return f"Sign in to {cut(start[1], 100)} as {start[2]}" if start else None
 
 
 def risks_of_sign_in(text: str, origin: str, account: str, chain_id: int) -> Iterator[Risk]:

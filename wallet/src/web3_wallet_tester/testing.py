@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -12,7 +13,8 @@ from web3_wallet_tester.binding import Binding
 from web3_wallet_tester.control import Control
 from web3_wallet_tester.script import provider_script
 from web3_wallet_tester.settings import Settings
-from web3_wallet_tester.wallet import Wallet, open_wallet
+from web3_wallet_tester.users import open_users
+from web3_wallet_tester.wallet import Wallet
 
 if TYPE_CHECKING:
     from playwright.sync_api import BrowserContext, Page
@@ -35,11 +37,14 @@ def blocking(
 class BrowserWallet:
     """Has each tool as a method, which raises WalletError where the tool would fail."""
 
-    def __init__(self, portal: BlockingPortal, wallet: Wallet, context: "BrowserContext") -> None:
+    def __init__(self, portal: BlockingPortal, control: Control, context: "BrowserContext") -> None:
         self.portal, self.context, self.closed = portal, context, False
-        self.control, self.binding = Control(wallet), Binding(wallet)
+        self.control, self.binding = control, Binding()
+        self.others: list[BrowserWallet] = []  # the users that it added
         context.expose_binding(BINDING, self.on_message)
-        context.add_init_script(provider_script(binding=BINDING, panel=wallet.settings.panel))
+        context.add_init_script(
+            provider_script(binding=BINDING, panel=control.wallet.settings.panel)
+        )
         context.on("page", self.watch)
         for page in context.pages:
             self.watch(page)
@@ -52,6 +57,23 @@ class BrowserWallet:
     def rpc(self, method: str, *params: object) -> Any:
         """Calls that node directly."""
         return self.run(lambda: self.control.wallet.node.call(method, *params))
+
+    def new_user(
+        self, context: "BrowserContext", account_index: int | None = None
+    ) -> "BrowserWallet":
+        """Another person on the same chains, in every page that this context loads from now on."""
+        added = self.run(lambda: self.control.new_user(account_index))
+        return self.attach(self.control.users.find(added["user"]), context)
+
+    def attach(self, wallet: Wallet, context: "BrowserContext") -> "BrowserWallet":
+        self.others.append(BrowserWallet(self.portal, self.control.acting_for(wallet), context))
+        return self.others[-1]
+
+    def close(self) -> None:
+        for other in self.others:
+            other.close()
+        self.forget(*self.binding.pages)
+        self.closed = True
 
     def fund_on_every_chain(self, eth: int) -> None:
         wallet = self.control.wallet
@@ -72,7 +94,8 @@ class BrowserWallet:
         if self.closed:
             return []  # the wallet has gone before its pages
         frame = source["frame"]
-        job = self.portal.start_task_soon(self.binding.handle, frame, frame.url, verb, text)
+        handle = partial(self.binding.handle, self.control.wallet, frame, frame.url, verb, text)
+        job: Future[list[str]] = self.portal.start_task_soon(handle)
         return await asyncio.wrap_future(job)
 
     def watch(self, page: "Page") -> None:
@@ -112,6 +135,7 @@ class BrowserWallet:
     set_balance = blocking(Control.set_balance)
     advance_time = blocking(Control.advance_time)
     get_history = blocking(Control.get_history)
+    set_site_accounts = blocking(Control.set_site_accounts)
     disconnect = blocking(Control.disconnect)
     lock = blocking(Control.lock)
     unlock = blocking(Control.unlock)
@@ -126,11 +150,10 @@ def wallet_in(context: "BrowserContext", settings: Settings) -> Iterator[Browser
     """Every page that the context loads from now on has the wallet."""
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(open_wallet(settings)) as wallet,
+        portal.wrap_async_context_manager(open_users(settings)) as users,
     ):
-        attached = BrowserWallet(portal, wallet, context)
+        attached = BrowserWallet(portal, Control(users, users.first), context)
         try:
             yield attached
         finally:
-            attached.forget(*attached.binding.pages)
-            attached.closed = True
+            attached.close()

@@ -84,6 +84,10 @@ def units(amount: int, decimals: int = 18) -> str:
     return f"{'-' * (amount < 0)}{whole}.{fraction:0{decimals}}".rstrip("0").rstrip(".")
 
 
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def shortened(value: Any, depth: int = 0) -> Any:
     """An agent needn't read a contract's whole bytecode, nor all that a page cares to send."""
     if isinstance(value, str) and len(value) > LONGEST_TEXT:

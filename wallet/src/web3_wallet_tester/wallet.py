@@ -1,84 +1,47 @@
-"""A wallet's state, and the one gate that every request for approval passes."""
+"""One user's wallet, and the one gate that every request for approval passes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
 from functools import partial
-from secrets import token_bytes
 from typing import Any
 
-import aiohttp
-
-from web3_wallet_tester.accounts import Signer, anvil_accounts
-from web3_wallet_tester.anvil import running_anvil
+from web3_wallet_tester.accounts import Signer
 from web3_wallet_tester.approvals import Approvals
-from web3_wallet_tester.artifacts import Artifacts
 from web3_wallet_tester.batches import Batches
-from web3_wallet_tester.errors import Code, WalletError, invalid
+from web3_wallet_tester.errors import Code, WalletError
 from web3_wallet_tester.faults import Faults, rejection
-from web3_wallet_tester.history import History, Record
+from web3_wallet_tester.history import Record
 from web3_wallet_tester.node import Node
 from web3_wallet_tester.permissions import Permissions
 from web3_wallet_tester.policy import Policy
 from web3_wallet_tester.preview import preview_of, summarize
 from web3_wallet_tester.requests import Request
-from web3_wallet_tester.settings import Settings
-from web3_wallet_tester.snapshots import ResetPoint
-from web3_wallet_tester.transactions import Sender
 from web3_wallet_tester.values import Json
+from web3_wallet_tester.world import World
 
-ANVIL_CHAIN_ID = 31337
-WATCH_SECONDS = 0.5
 WAS_RESET = "The wallet was reset."
 
 
 class Wallet:
-    def __init__(self, settings: Settings, signer: Signer, nodes: Sequence[Node]) -> None:
-        self.settings, self.first_signer = settings, signer
-        self.nodes = {node.chain_id: node for node in nodes}
-        self.senders = {node: Sender(node) for node in nodes}
-        self.first_node = self.nodes[settings.chain_ids[0]] if settings.chain_ids else nodes[0]
-        self.permissions = Permissions(token_bytes(32))
-        self.approvals = Approvals(settings.request_timeout, self.tell_pages)
-        self.artifacts = Artifacts(settings.project)
-        self.faults, self.history = Faults(), History()
+    def __init__(self, world: World, user: int, signer: Signer, secret: bytes) -> None:
+        self.world, self.user, self.first_signer = world, user, signer
+        self.settings, self.nodes = world.settings, world.nodes
+        self.artifacts, self.history = world.artifacts, world.history
+        self.permissions = Permissions(secret)
+        self.approvals = Approvals(self.settings.request_timeout, self.tell_pages)
+        self.faults = Faults(world.paused)
         self.pages: dict[Callable[[], None], str] = {}  # how to tell each of changes; its origin
-        self.turn = asyncio.Lock()  # one approval at a time acts on the chains, in their order
-        self.reset_points: list[ResetPoint] = []
-        self.resets = 0
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        self.signer, self.node = self.first_signer, self.first_node
+        self.signer, self.node = self.first_signer, self.world.first_node
         self.policy = Policy(mode="auto" if self.settings.auto else "manual")
         self.not_added = set(self.settings.not_added)
         self.locked = False
+        self.answered_by_unlock: list[Record] = []  # until a tool reports them
+        self.accounts_to_connect: Sequence[Signer] = ()  # while `connect_dapp` waits with a choice
         self.batches = Batches()
         self.assets: dict[str, Json] = {}
-        self.history.clear()
-
-    async def set_reset_point(self) -> None:
-        async with self.turn:
-            self.reset_points = [await ResetPoint.take(node) for node in self.nodes.values()]
-
-    async def reset(self, keep_chains: bool) -> None:
-        self.resets += 1
-        self.permissions.revoke_all()
-        async with self.turn:  # a transaction on its way must not land after the chain is restored
-            self.fail_requests(rejection(WAS_RESET))
-            self.start_afresh()
-            try:
-                await self.faults.clear()
-            finally:
-                self.tell_pages()
-            points = [] if keep_chains else self.reset_points
-            lost = [each.snapshot.node.chain_id for each in points if not await each.restore()]
-        if lost:
-            raise WalletError(
-                Code.NOT_FOUND,
-                f"The wallet was reset, but not chain {lost[0]}: it went back before its reset "
-                "point, or restarted. Call wallet_setResetPoint.",
-            )
 
     @property
     def chain_id(self) -> int:
@@ -89,11 +52,28 @@ class Wallet:
         for tell in self.pages:
             tell()
 
+    def signers_for(self, origin: str) -> Sequence[Signer]:
+        """Those that the site is connected to. The one that was selected last comes first."""
+        if origin not in self.permissions:
+            return []
+        return self.permissions.chosen.get(origin) or [self.signer]
+
     def accounts_for(self, origin: str) -> list[str]:
         """In lower case, as MetaMask gives them: dApps compare them as they are."""
-        return (
-            [self.signer.address.lower()] if origin in self.permissions and not self.locked else []
-        )
+        return [] if self.locked else [each.address.lower() for each in self.signers_for(origin)]
+
+    @property
+    def signers(self) -> list[Signer]:
+        """The selected account, and each other one that a site is connected to."""
+        chosen = (signer for each in self.permissions.chosen.values() for signer in each)
+        return list({each.address: each for each in (self.signer, *chosen)}.values())
+
+    async def apply_no_funds(self) -> None:
+        """If that fault is on, to the accounts that the wallet has now."""
+        await self.faults.return_funds()
+        if self.faults.no_funds:
+            accounts = [each.address for each in self.signers]
+            await self.faults.take_funds(self.nodes.values(), accounts)
 
     def node_for(self, chain_id: int) -> Node:
         if chain_id not in self.nodes:
@@ -110,12 +90,33 @@ class Wallet:
         self.not_added.discard(node.chain_id)
         self.tell_pages()
 
-    def switch_account(self, signer: Signer) -> None:
+    def switch_account(self, signer: Signer, sites_follow: bool) -> None:
+        """A site whose accounts were chosen never follows to another."""
+        if not sites_follow:
+            for origin in self.permissions.origins:
+                self.permissions.chosen.setdefault(origin, [self.signer])
         self.signer = signer
+        for origin, signers in list(self.permissions.chosen.items()):
+            self.choose_accounts(origin, signers)
         self.tell_pages()
 
-    def permit(self, origin: str, granted: bool) -> None:
-        self.permissions.granted[origin] = granted
+    def choose_accounts(self, origin: str, signers: Sequence[Signer]) -> None:
+        distinct = {each.address: each for each in signers}.values()
+        selected_first = sorted(distinct, key=lambda each: each.address != self.signer.address)
+        self.permissions.chosen[origin] = selected_first
+        self.tell_pages()
+
+    def connect(self, origin: str, adds_the_selected: bool) -> None:
+        self.permissions.granted[origin] = True
+        if self.accounts_to_connect:
+            self.choose_accounts(origin, self.accounts_to_connect)
+        elif adds_the_selected and origin in self.permissions.chosen:
+            self.choose_accounts(origin, [*self.permissions.chosen[origin], self.signer])
+        self.tell_pages()
+
+    def disconnect(self, origin: str) -> None:
+        self.permissions.granted[origin] = False
+        self.permissions.chosen.pop(origin, None)
         self.tell_pages()
 
     async def refresh_artifacts(self) -> None:
@@ -136,7 +137,8 @@ class Wallet:
         self.policy.check(request, self.artifacts)
         self.faults.check_approval()
         if self.is_automatic(request):
-            return await asyncio.shield(self.perform(request, record, self.resets, in_bulk=True))
+            resets = self.world.resets
+            return await asyncio.shield(self.perform(request, record, resets, in_bulk=True))
         naming = asyncio.create_task(self.name(request, record))
         try:
             return await self.approvals.submit(request)
@@ -155,7 +157,7 @@ class Wallet:
         """`request` is a waiting one, or an edited copy of it."""
         self.require_unlocked()
         self.approvals.find(request.id)
-        record, resets = self.history.open[request.id], self.resets
+        record, resets = self.history.open[request.id], self.world.resets
         perform = partial(self.perform, request, record, resets, in_bulk)
         await self.approvals.approve(request.id, perform)
         return record
@@ -172,13 +174,13 @@ class Wallet:
         # Simulating a plain transfer takes longer than sending it, and it can be described later.
         is_plain = bool(request.calls) and not any(call.data for call in request.calls)
         try:
-            async with self.turn:
+            async with self.world.turn:
                 if not (in_bulk and is_plain):
                     if request.calls:
                         await self.refresh_artifacts()
                     preview = await preview_of(request, self.artifacts)
                     record.summary, record.risks = preview.summary, preview.risks
-                if resets != self.resets:
+                if resets != self.world.resets:
                     raise rejection(WAS_RESET)
                 record.succeed(await request.action(request))
         except WalletError as error:
@@ -195,62 +197,7 @@ class Wallet:
             except WalletError as error:
                 self.approvals.reject(request.id, error)
 
-    async def watch_nodes(self) -> None:
-        """Fails the requests that wait for a node which has died."""
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            for node in {request.node for request in self.approvals.requests}:
-                try:
-                    await node.call("eth_chainId")
-                except WalletError as error:
-                    self.fail_requests(error, node)
-
     def fail_requests(self, error: WalletError, node: Node | None = None) -> None:
         for request in self.approvals.requests:
             if node in (None, request.node):
                 self.approvals.reject(request.id, error)
-
-
-@asynccontextmanager
-async def open_wallet(settings: Settings) -> AsyncIterator[Wallet]:
-    key = settings.private_key
-    signer = Signer.from_hex(key) if key else anvil_accounts()[settings.account]
-    async with AsyncExitStack() as stack:
-        urls = list(settings.anvil_urls)
-        for at, url in enumerate(urls if settings.start_anvil else ()):
-            chain_id = settings.chain_ids[at] if settings.chain_ids[at:] else ANVIL_CHAIN_ID + at
-            anvil = running_anvil(url, chain_id, None if at else settings.fork_url)
-            urls[at] = await stack.enter_async_context(anvil)
-        http = await stack.enter_async_context(aiohttp.ClientSession())
-        nodes = [Node(url, http) for url in urls]
-        await prepare(nodes, settings.chain_ids)
-        wallet = Wallet(settings, signer, nodes)
-        if not wallet.not_added <= wallet.nodes.keys() - {wallet.node.chain_id}:
-            raise invalid(
-                "--not-added takes a chain that has a node, other than the one to start on. "
-                f"There are nodes for {', '.join(map(str, wallet.nodes))}: add an --anvil-url."
-            )
-        await wallet.set_reset_point()
-        stack.callback(asyncio.create_task(wallet.watch_nodes()).cancel)
-        try:
-            yield wallet
-        finally:
-            with suppress(WalletError):
-                await wallet.faults.clear()  # the user's node must go on mining
-
-
-async def prepare(nodes: Sequence[Node], chain_ids: Sequence[int]) -> None:
-    seen: dict[int, Node] = {}
-    for node in nodes:
-        await node.identify(chain_ids)
-        if (other := seen.setdefault(node.chain_id, node)) is not node:
-            raise invalid(
-                f"{other.name} and {node.name} are both chain {node.chain_id}. "
-                "Start one of them with another --chain-id."
-            )
-    if missing := set(chain_ids) - seen.keys():
-        found = ", ".join(f"{node.name} is chain {node.chain_id}" for node in nodes)
-        raise invalid(f"No node has chain id {min(missing)}: {found}. Give Anvil that --chain-id.")
-    for node in nodes:
-        if node.fork_url:
-            await node.undelegate([signer.address for signer in anvil_accounts()])

@@ -18,7 +18,8 @@ from web3_wallet_tester.control import Control
 from web3_wallet_tester.errors import Code, WalletError, invalid
 from web3_wallet_tester.script import provider_script
 from web3_wallet_tester.tools import TOOLS
-from web3_wallet_tester.values import Json, json_object
+from web3_wallet_tester.values import Json, json_object, quantity
+from web3_wallet_tester.wallet import Wallet
 
 ROUTES = {
     "GET /api/status": "wallet_getStatus",
@@ -80,14 +81,17 @@ async def while_connected(request: Request, job: Awaitable[object]) -> object:
 
 
 def make_app(control: Control, mcp: ASGIApp) -> ASGIApp:
-    binding = Binding(control.wallet)
+    binding, users = Binding(), control.users
+
+    def user_in(request: Request) -> Wallet | None:
+        return users.find(request.query_params["user"]) if "user" in request.query_params else None
 
     async def run_tool(request: Request, name: str = "") -> object:
         asked = name or request.path_params["tool"]
         if not (tool := TOOLS.get(asked) or TOOLS.get(f"wallet_{asked}")):
             raise WalletError(Code.NOT_FOUND, f"No such tool among {', '.join(TOOLS)}.")
         arguments = await arguments_in(request) if request.method == "POST" else {}
-        return await while_connected(request, control.run(tool, arguments))
+        return await while_connected(request, control.run(tool, arguments, user_in(request)))
 
     async def relay(request: Request) -> list[str]:
         """For a Playwright binding in another process."""
@@ -97,8 +101,19 @@ def make_app(control: Control, mcp: ASGIApp) -> ASGIApp:
             raise invalid(f"Give `document`, a string, and `verb`: {', '.join(RELAY_VERBS)}.")
         if verb == "open" and not isinstance(url, str):
             raise invalid("To open a document, give its frame's `url`.")
-        handling = binding.handle(document, str(url), verb, fields.get("text", ""))
+        wallet = (verb == "open" and user_in(request)) or users.first
+        handling = binding.handle(wallet, document, str(url), verb, fields.get("text", ""))
         return await control.until_stopping(handling)
+
+    async def read_transaction(request: Request) -> object:
+        """For a page's own RPC URL: eth_getTransactionByHash, as the provider answers it."""
+        fields = await arguments_in(request)
+        node = users.first.node_for(quantity(fields.get("chainId"), "chainId"))
+        sightings, params = users.world.sightings, fields.get("params")
+        return await sightings.read_for_a_page(node, "eth_getTransactionByHash", params)
+
+    async def dismiss_users(_: Request) -> None:
+        await users.dismiss_all_but_the_first()
 
     async def health(_: Request) -> Response:
         return JSONResponse({"status": "ok", "version": __version__})
@@ -106,7 +121,10 @@ def make_app(control: Control, mcp: ASGIApp) -> ASGIApp:
     async def script(request: Request) -> Response:
         panel = control.wallet.settings.panel or "panel" in request.query_params
         binding_name = request.query_params.get("binding", "")
-        source = provider_script(url=control.ws_url, binding=binding_name, panel=panel)
+        if not re.fullmatch("[0-9]{1,9}", user := request.query_params.get("user", "1")):
+            return JSONResponse(invalid("user must be a user's number.").as_failure(), 400)
+        url = control.ws_url
+        source = provider_script(url=url, binding=binding_name, panel=panel, user=int(user))
         headers = {"Cache-Control": "no-store", "Access-Control-Allow-Origin": "*"}
         return Response(source, headers=headers, media_type="text/javascript")
 
@@ -116,6 +134,8 @@ def make_app(control: Control, mcp: ASGIApp) -> ASGIApp:
             Route("/health", health),
             Route("/provider.js", script),
             Route("/api/relay", as_json(relay), methods=["POST"]),
+            Route("/api/transaction", as_json(read_transaction), methods=["POST"]),
+            Route("/api/dismiss-users", as_json(dismiss_users), methods=["POST"]),
             Route("/api/tools/{tool}", as_json(run_tool), methods=["POST"]),
             *(
                 Route(

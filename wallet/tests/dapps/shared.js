@@ -15,5 +15,5 @@ export const chain = (id) => ({
   id,
   name: `Local ${id}`,
   nativeCurrency: { name: "Ether", symbol: "ETH", decimals: 18 },
-  rpcUrls: { default: { http: [] } },
+  rpcUrls: { default: { http: ["https://node.invalid"] } },
 });

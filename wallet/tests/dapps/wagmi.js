@@ -20,6 +20,12 @@ window.dapp = {
     await wagmi.connect(config, { connector });
   },
   switchChain: async (chainId) => void (await wagmi.switchChain(config, { chainId })),
+  addChain: (chainId) => window.dapp.switchChain(chainId), // wagmi adds one that the wallet lacks
+  accounts: async () => (await ethereum.request({ method: "eth_chainId" }), wagmi.getConnection(config).addresses),
+  async balanceAt(url) {
+    const own = wagmi.createConfig({ chains: [chain(31337)], transports: { 31337: wagmi.http(url) }, storage: null });
+    return String((await wagmi.getBalance(own, { address: state().account })).value);
+  },
   async send() {
     const hash = await wagmi.sendTransaction(config, { to: RECIPIENT, value: 1n });
     return (await wagmi.waitForTransactionReceipt(config, { hash })).status === "success";

@@ -2,8 +2,9 @@
 
 from web3_wallet_tester.control.chain import ChainTools
 from web3_wallet_tester.control.flows import FlowTools
+from web3_wallet_tester.control.people import UserTools
 from web3_wallet_tester.control.settings import SettingsTools
 
 
-class Control(SettingsTools, FlowTools, ChainTools):
+class Control(SettingsTools, FlowTools, ChainTools, UserTools):
     pass

@@ -2,15 +2,17 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, cast
 
-from pydantic import PlainValidator, StrictInt, WithJsonSchema
+from pydantic import PlainValidator, StrictBool, StrictInt, WithJsonSchema
 
 from web3_wallet_tester import results
 from web3_wallet_tester.control.base import Milliseconds
 from web3_wallet_tester.control.receipts import ReceiptTools
-from web3_wallet_tester.errors import Code, WalletError
+from web3_wallet_tester.errors import Code, WalletError, invalid
 from web3_wallet_tester.faults import rejection
+from web3_wallet_tester.history import Record
 from web3_wallet_tester.preview import describe
 from web3_wallet_tester.requests import Request
 from web3_wallet_tester.spending_cap import with_spending_cap
@@ -30,6 +32,15 @@ Amount = Annotated[
     PlainValidator(whole_amount),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}], "format": "bigint"}),
 ]
+
+
+def without_the_switch(request: Request) -> Request:
+    if request.method != "wallet_addEthereumChain":
+        raise invalid(
+            "switchChain goes with wallet_addEthereumChain. The request still waits: approve it "
+            "without switchChain, or reject it."
+        )
+    return replace(request, switches=False, summary=f"{request.summary}: added, but not switched")
 
 
 class AnswerTools(ReceiptTools):
@@ -71,18 +82,26 @@ class AnswerTools(ReceiptTools):
             hint = "Auto-approve is on, so requests don't wait."
         elif faults := self.wallet.faults.active:
             hint += f" These faults are on: {', '.join(faults)}."
-        if (records := self.wallet.history.records) and not (last := records[-1]).asked:
+        records = [each for each in self.wallet.history.records if each.user == self.wallet.user]
+        if records and not (last := records[-1]).asked:
             ending = f"was refused: {last.error.message}" if last.error else "needed no answer."
             hint += f" The last request, {last.method}, {ending} See wallet_getHistory."
+        for other in self.users:
+            if other is not self.wallet and other.approvals.waiting:
+                hint += f" User {other.user} has a request waiting."
         return WalletError(Code.TIMED_OUT, f"No pending requests in {timeout_ms:g} ms. {hint}")
 
     @tool
     async def approve_request(
-        self, request_id: str, spending_cap: Amount | None = None
+        self, request_id: str, spending_cap: Amount | None = None, switch_chain: StrictBool = True
     ) -> results.Approval:
         """Approve one request."""
+        for record in self.wallet.answered_by_unlock:
+            if record.id == request_id:
+                self.wallet.answered_by_unlock.remove(record)
+                return cast(results.Approval, {"success": True, **await self.approval_of(record)})
         request = self.approvals.find(request_id)
-        approved = await self.approve(request_id, spending_cap)
+        approved = await self.approve(request_id, spending_cap, switches=switch_chain)
         if request.method == "wallet_sendCalls":
             # The page has the batch's id all the same, and learns of the failure from its status.
             batch = self.wallet.batches.find(request.origin, approved["result"]["id"])
@@ -91,11 +110,13 @@ class AnswerTools(ReceiptTools):
         return cast(results.Approval, {"success": True, **approved})
 
     async def approve(
-        self, id_: str, cap: str | int | None = None, in_bulk: bool = False
+        self, id_: str, cap: str | int | None = None, in_bulk: bool = False, switches: bool = True
     ) -> results.ApprovedRequest:
         request = self.approvals.find(id_)
         if cap is not None:
             request = await with_spending_cap(request, int(cap))
+        if not switches:
+            request = without_the_switch(request)
         try:
             record = await self.wallet.approve(request, in_bulk)
         except WalletError as error:
@@ -103,10 +124,13 @@ class AnswerTools(ReceiptTools):
                 reason = self.wallet.artifacts.revert_reason(hex_bytes(error.data, "The revert"))
                 raise WalletError(error.code, f"Not sent, as it would revert: {reason}") from None
             raise
+        return await self.approval_of(record)
+
+    async def approval_of(self, record: Record) -> results.ApprovedRequest:
         summary, risks = await self.summary_and_risks(record)
         return {
-            "id": id_,
-            "method": request.method,
+            "id": record.id,
+            "method": record.method,
             "summary": summary,
             "result": record.result,
             "risk": risks,
@@ -114,12 +138,22 @@ class AnswerTools(ReceiptTools):
 
     @tool
     async def approve_next(
-        self, timeout_ms: Milliseconds = 10_000, spending_cap: Amount | None = None
+        self,
+        timeout_ms: Milliseconds = 10_000,
+        spending_cap: Amount | None = None,
+        switch_chain: StrictBool = True,
     ) -> results.Approval:
         """Wait for the oldest request and approve it. Returns its risks, and a transaction's
-        receipt. spendingCap replaces a token approval's amount, in base units."""
-        request = await self.next_request(timeout_ms)
-        answer: results.Approval = await self.approve_request(request.id, spending_cap)
+        receipt. spendingCap replaces a token approval's amount, in base units. switchChain false
+        only adds a chain."""
+        answer: results.Approval
+        if not (request := await self.first(timeout_ms / 1000)):
+            if not (unreported := self.wallet.answered_by_unlock):
+                raise self.no_request(timeout_ms)
+            answer = await self.approve_request(unreported[0].id)  # the caller meant that one
+            return answer
+        self.wallet.answered_by_unlock.clear()
+        answer = await self.approve_request(request.id, spending_cap, switch_chain)
         if request.method == "eth_sendTransaction":
             answer["receipt"] = await self.receipt_soon(request.node, answer["result"])
         elif request.method == "wallet_sendCalls":

@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import count
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field
 
@@ -14,26 +13,35 @@ from web3_wallet_tester.faults import rejection
 from web3_wallet_tester.history import Record
 from web3_wallet_tester.preview import preview_of, summarize
 from web3_wallet_tester.requests import Request
-from web3_wallet_tester.snapshots import Snapshot
 from web3_wallet_tester.tools import Tool
+from web3_wallet_tester.users import Users
 from web3_wallet_tester.values import Json, shortened
 from web3_wallet_tester.wallet import WAS_RESET, Wallet
 
 Milliseconds = Annotated[float, Field(ge=0, le=600_000)]
 Positive = Annotated[int, Field(gt=0, lt=2**53)]
+AccountIndex = Annotated[int, Field(ge=0, le=9)]
+AccountIndexes = Annotated[list[AccountIndex], Field(min_length=1)]
 Hash = Annotated[str, Field(pattern="^0x[0-9a-fA-F]{64}$")]
 Result = TypeVar("Result")
 
 
 class ControlBase:
-    def __init__(self, wallet: Wallet, ws_url: str = "") -> None:
-        self.wallet, self.approvals, self.ws_url = wallet, wallet.approvals, ws_url
-        self.snapshots: dict[str, Snapshot] = {}
-        self.snapshot_ids = count(1)
+    """Acts for one user."""
+
+    def __init__(self, users: Users, wallet: Wallet, ws_url: str = "") -> None:
+        self.users, self.world, self.ws_url = users, users.world, ws_url
+        self.wallet, self.approvals = wallet, wallet.approvals
         self.stopping = asyncio.Event()
 
-    async def run(self, tool: Tool, arguments: Json) -> Any:
-        return await self.until_stopping(tool.run(self, **arguments))
+    def acting_for(self, wallet: Wallet) -> Self:
+        control = type(self)(self.users, wallet, self.ws_url)
+        control.stopping = self.stopping
+        return control
+
+    async def run(self, tool: Tool, arguments: Json, wallet: Wallet | None = None) -> Any:
+        control = self.acting_for(wallet or self.users.chosen)
+        return await self.until_stopping(tool.run(control, **arguments))
 
     async def until_stopping(self, job: Awaitable[Result]) -> Result:
         """For a client of the server, which gets an answer even if that stops meanwhile."""
@@ -52,9 +60,9 @@ class ControlBase:
         self, seconds: float, wanted: Callable[[Request], bool] = lambda _: True
     ) -> Request | None:
         """A wait that began before a reset must not answer the next test's request."""
-        resets = self.wallet.resets
+        resets = self.world.resets
         request = await self.approvals.first(seconds, wanted)
-        if resets != self.wallet.resets:
+        if resets != self.world.resets:
             raise rejection(WAS_RESET)
         return request
 
@@ -63,6 +71,11 @@ class ControlBase:
         summary = await summarize(request, self.wallet.artifacts)
         return {"id": request.id, "method": request.method, "summary": summary}
 
+    def sites(self) -> dict[str, list[str]]:
+        """Each that is connected, with its accounts."""
+        wallet, origins = self.wallet, self.wallet.permissions.origins
+        return {origin: [each.address for each in wallet.signers_for(origin)] for origin in origins}
+
     async def pending(self) -> list[results.BriefRequest]:
         return [await self.brief(request) for request in self.approvals.requests]
 
@@ -70,7 +83,7 @@ class ControlBase:
         summary, risks = record.summary, record.risks
         if risks is None and record.request:
             # The chain has moved on since a request ended, so only a waiting one is simulated.
-            is_waiting = record.id in self.approvals.waiting
+            is_waiting = any(record.id in each.approvals.waiting for each in self.users)
             with suppress(WalletError):  # its node has died
                 preview = await preview_of(record.request, self.wallet.artifacts, is_waiting)
                 summary, risks = preview.summary, preview.risks

@@ -36,6 +36,10 @@ class ChainTools(ControlBase):
             wallet.fail_requests(disconnection())
         elif fault == "noFunds":
             faults.no_funds = True
+            async with self.world.turn:
+                await wallet.apply_no_funds()
+        elif fault == "noEip5792":
+            faults.no_eip_5792 = True
         else:
             await faults.pause_mining(wallet.node)
         wallet.tell_pages()
@@ -53,27 +57,29 @@ class ChainTools(ControlBase):
     @tool
     async def snapshot(self) -> results.SavedSnapshot:
         """Save the chain's state."""
-        id_ = str(next(self.snapshot_ids))
-        self.snapshots[id_] = await Snapshot.take(self.wallet.node)
+        id_ = str(next(self.world.snapshot_ids))
+        async with self.users.with_their_funds():
+            self.world.snapshots[id_] = await Snapshot.take(self.wallet.node)
         return {"success": True, "snapshotId": id_}
 
     @tool
     async def revert(self, snapshot_id: str) -> results.RestoredSnapshot:
         """Go back to a snapshot, as often as you like."""
-        if not (saved := self.snapshots.get(snapshot_id)):
+        if not (saved := self.world.snapshots.get(snapshot_id)):
             raise WalletError(Code.NOT_FOUND, "There is no such snapshot. Call wallet_snapshot.")
-        if not await saved.restore():
+        async with self.users.with_their_funds():
+            is_restored = await saved.restore()
+        if not is_restored:
             message = "That snapshot is gone: the chain went back to an earlier one, or restarted."
             raise WalletError(Code.NOT_FOUND, message)
-        await self.wallet.batches.drop_delegated(saved.node)
+        for wallet in self.users:
+            await wallet.batches.drop_delegated(saved.node)
         return {"success": True, "blockNumber": int(await saved.node.call("eth_blockNumber"), 16)}
 
     @tool
     async def reset(self, keep_chains: StrictBool = False) -> results.Done:
-        """Start afresh: the wallet, its history, and every chain."""
-        await self.wallet.reset(keep_chains)
-        if not keep_chains:
-            self.snapshots.clear()
+        """Start afresh: every user, the history, and every chain."""
+        await self.users.reset(keep_chains)
         return {"success": True}
 
     @tool
@@ -81,7 +87,7 @@ class ChainTools(ControlBase):
         """Make reset return to the chains' present state."""
         if self.wallet.faults.paused:
             raise invalid("Mining is paused by the `pending` fault. Call wallet_clearFaults first.")
-        await self.wallet.set_reset_point()
+        await self.users.set_reset_point()
         return {"success": True}
 
     @tool
@@ -90,7 +96,8 @@ class ChainTools(ControlBase):
     ) -> results.NewBalance:
         """Set the ether of the account, or of any address."""
         owner, wei = address or self.wallet.signer.address, int(f"{eth:.18f}".replace(".", ""))
-        await self.wallet.node.call("anvil_setBalance", owner, hex(wei))
+        async with self.users.with_their_funds():
+            await self.wallet.node.call("anvil_setBalance", owner, hex(wei))
         return {"success": True, "address": owner, "balance": f"{units(wei)} ETH"}
 
     @tool

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Literal
 
 from web3_wallet_tester import results
+from web3_wallet_tester.accounts import anvil_accounts
 from web3_wallet_tester.control.answers import AnswerTools
-from web3_wallet_tester.control.base import Milliseconds, Positive
+from web3_wallet_tester.control.base import AccountIndexes, Milliseconds, Positive
 from web3_wallet_tester.errors import WalletError
 from web3_wallet_tester.policy import Policy
 from web3_wallet_tester.requests import Category, Request
@@ -20,8 +21,23 @@ RECONNECT_MS = 3_000  # when every open page is connected already
 
 class FlowTools(AnswerTools):
     @tool
-    async def connect_dapp(self, timeout_ms: Milliseconds | None = None) -> results.Connection:
+    async def connect_dapp(
+        self, timeout_ms: Milliseconds | None = None, accounts: AccountIndexes | None = None
+    ) -> results.Connection:
         """Wait for the dApp to ask to connect, and approve that and any switch of chain."""
+        wallet, signers = self.wallet, [anvil_accounts()[index] for index in accounts or ()]
+        wallet.accounts_to_connect = signers
+        try:
+            connection = await self.connect(timeout_ms)
+        finally:
+            wallet.accounts_to_connect = ()
+        if signers and not connection["approved"]:  # they were connected without asking
+            for origin in connection["origins"]:
+                wallet.choose_accounts(origin, signers)
+        await wallet.apply_no_funds()
+        return connection
+
+    async def connect(self, timeout_ms: float | None) -> results.Connection:
         wallet, start = self.wallet, time.monotonic()
         wallet.require_unlocked()
         deadline = start + (CONNECT_MS if timeout_ms is None else timeout_ms) / 1000

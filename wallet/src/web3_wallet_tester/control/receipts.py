@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import cast
 
 from web3_wallet_tester import results
+from web3_wallet_tester.accounts import Signer
 from web3_wallet_tester.control.base import ControlBase, Hash, Milliseconds
 from web3_wallet_tester.effects import describe_receipt
 from web3_wallet_tester.errors import Code, WalletError
@@ -64,22 +65,30 @@ class ReceiptTools(ControlBase):
         """Replace one with an empty transaction."""
         return await self.replace(hash, cancellation)
 
+    async def find_pending(self, hash_: str | None) -> tuple[str, Transaction, Signer]:
+        """Without a hash, the oldest of the first account that has any."""
+        node = self.wallet.node
+        for signer in self.wallet.signers:
+            pending = await pending_of(node, signer.address)
+            if (found := (hash_ or next(iter(pending), "")).lower()) in pending:
+                return found, pending[found], signer
+        raise WalletError(
+            Code.NOT_FOUND,
+            f"The account has no {'such ' if hash_ else ''}pending transaction on chain "
+            f"{node.chain_id}. To keep one pending, inject the `pending` fault first.",
+        )
+
     async def replace(
         self, hash_: str | None, successor: Callable[[Transaction, int], Transaction]
     ) -> results.Replacement:
-        wallet, node, signer = self.wallet, self.wallet.node, self.wallet.signer
+        wallet, node = self.wallet, self.wallet.node
         wallet.require_unlocked()
-        async with wallet.turn:
-            pending = await pending_of(node, signer.address)
-            old_hash = (hash_ or next(iter(pending), "")).lower()
-            if old_hash not in pending:
-                raise WalletError(
-                    Code.NOT_FOUND,
-                    f"The account has no {'such ' if hash_ else ''}pending transaction on chain "
-                    f"{node.chain_id}. To keep one pending, inject the `pending` fault first.",
-                )
-            new = successor(pending[old_hash], int(await node.call("eth_gasPrice"), 16))
-            new_hash = await wallet.senders[node].send(signer, new)
+        old_hash, _, _ = await self.find_pending(hash_)
+        await self.world.sightings.prepare_to_replace(old_hash, node)
+        async with self.world.turn:
+            _, old, signer = await self.find_pending(old_hash)
+            new = successor(old, int(await node.call("eth_gasPrice"), 16))
+            new_hash = await self.world.senders[node].send(signer, new)
         wallet.history.successors[old_hash] = new_hash
         return {
             "success": True,

@@ -1,13 +1,13 @@
 """What a person does in a wallet's own window: accounts, chains, sites, the lock, the rules."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, StrictBool
+from pydantic import StrictBool
 
 from web3_wallet_tester import results
 from web3_wallet_tester.accounts import Signer, anvil_accounts
-from web3_wallet_tester.control.base import Positive
+from web3_wallet_tester.control.base import AccountIndex, AccountIndexes, Positive
 from web3_wallet_tester.control.status import StatusTools
 from web3_wallet_tester.errors import Code, WalletError
 from web3_wallet_tester.methods import is_known
@@ -18,19 +18,20 @@ from web3_wallet_tester.tools import tool
 class SettingsTools(StatusTools):
     @tool
     async def switch_account(
-        self, account_index: Annotated[int, Field(ge=0, le=9)]
+        self, account_index: AccountIndex, connect: StrictBool = True
     ) -> results.AccountSwitch:
-        """Use Anvil's account 0 to 9."""
-        return await self.use(anvil_accounts()[account_index])
+        """Use Anvil's account 0 to 9. With connect false, sites keep theirs."""
+        return await self.use(anvil_accounts()[account_index], connect)
 
     @tool
     async def set_private_key(self, private_key: str) -> results.AccountSwitch:
         """Use a test key of your own. wallet_setBalance funds it."""
         return await self.use(Signer.from_hex(private_key))
 
-    async def use(self, signer: Signer) -> results.AccountSwitch:
+    async def use(self, signer: Signer, sites_follow: bool = True) -> results.AccountSwitch:
         balance = await self.ether(signer)
-        self.wallet.switch_account(signer)
+        self.wallet.switch_account(signer, sites_follow)
+        await self.wallet.apply_no_funds()
         return {
             "success": True,
             "accountIndex": signer.index,
@@ -44,18 +45,34 @@ class SettingsTools(StatusTools):
         self.wallet.switch_chain(self.wallet.node_for(chain_id))
         return {"success": True, "chainId": chain_id}
 
+    def connected_sites(self, origin: str | None) -> list[str]:
+        """That one, or all."""
+        connected = self.wallet.permissions.origins
+        if origin is None:
+            return connected
+        if (site := origin if origin in connected else origin_of(origin)) not in connected:
+            message = f"That site isn't connected. These are: {', '.join(connected) or 'none'}."
+            raise WalletError(Code.NOT_FOUND, message)
+        return [site]
+
+    @tool
+    async def set_site_accounts(
+        self, accounts: AccountIndexes, origin: str | None = None
+    ) -> results.Sites:
+        """Choose the accounts (0 to 9) of one connected site, or all."""
+        if not (origins := self.connected_sites(origin)):
+            raise WalletError(Code.NOT_FOUND, "No site is connected. Call wallet_connectDapp.")
+        for each in origins:
+            self.wallet.choose_accounts(each, [anvil_accounts()[index] for index in accounts])
+        await self.wallet.apply_no_funds()
+        return {"success": True, "sites": self.sites()}
+
     @tool
     async def disconnect(self, origin: str | None = None) -> results.Disconnection:
         """Disconnect one site, or all."""
-        wallet, connected = self.wallet, self.wallet.permissions.origins
-        origins = (
-            connected if origin is None else [origin if origin in connected else origin_of(origin)]
-        )
-        if not set(origins) <= set(connected):
-            message = f"That site isn't connected. These are: {', '.join(connected) or 'none'}."
-            raise WalletError(Code.NOT_FOUND, message)
+        wallet, origins = self.wallet, self.connected_sites(origin)
         for each in origins:
-            wallet.permit(each, False)
+            wallet.disconnect(each)
         for request in self.approvals.requests:
             if request.origin in origins:
                 wallet.reject(
@@ -77,12 +94,12 @@ class SettingsTools(StatusTools):
         wallet.locked = False
         wallet.tell_pages()
         for request in self.approvals.requests if was_locked else ():
-            returns = (
-                request.method == "eth_requestAccounts" and request.origin in wallet.permissions
-            )
+            returns = request.asked_while_locked and request.origin in wallet.permissions
             if returns or wallet.is_automatic(request):  # it waited only for the lock
                 with suppress(WalletError):  # the page and the history are told
-                    await wallet.approve(request)
+                    record = await wallet.approve(request)
+                    if returns and request.method == "wallet_requestPermissions":
+                        wallet.answered_by_unlock.append(record)
         return {"success": True, "locked": False}
 
     @tool

@@ -60,6 +60,9 @@ class StatusTools(ControlBase):
         wallet = self.wallet
         return {
             **await self.get_status(),
+            "user": wallet.user,
+            "users": [{"user": each.user, "address": each.signer.address} for each in self.users],
+            "sites": self.sites(),
             "chains": [
                 {"chainId": id_, "url": node.name, "added": id_ not in wallet.not_added}
                 for id_, node in wallet.nodes.items()
@@ -77,7 +80,8 @@ class StatusTools(ControlBase):
     @tool
     async def get_provider_script(self, ws_url: str | None = None) -> results.Script:
         """The script to inject before a page loads. If you can, pass on /provider.js unread."""
-        script = provider_script(url=ws_url or self.ws_url, panel=self.wallet.settings.panel)
+        url, panel = ws_url or self.ws_url, self.wallet.settings.panel
+        script = provider_script(url=url, panel=panel, user=self.wallet.user)
         return {"script": script, "usageSnippet": "await page.context().addInitScript(script)"}
 
     @tool
@@ -98,6 +102,8 @@ class StatusTools(ControlBase):
             "outcome": record.outcome,
             "asked": record.asked,
         }
+        if len(self.users.wallets) > 1:
+            entry["user"] = record.user
         if error := record.error:
             entry["error"] = {"code": int(error.code), "message": shortened(error.message)}
         elif record.outcome == "approved":

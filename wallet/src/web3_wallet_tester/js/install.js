@@ -29,12 +29,12 @@ function announce(provider) {
 }
 
 /** @param {Options} options */
-function install({ url, binding, panel, limit }) {
+function install({ url, user, binding, panel, limit }) {
   if (INSTALLED in window) return;
   Reflect.set(window, INSTALLED, true);
   const transport = binding
     ? bindingTransport(binding)
-    : socketTransport(window.__WEB3_TEST_WALLET_WS_URL__ ?? url);
+    : socketTransport(window.__WEB3_TEST_WALLET_WS_URL__ ?? url, user);
   const provider = createProvider(transport, limit, panel && window === top ? createPanel() : () => {});
   // Where another wallet has locked this, dApps still find ours through EIP-6963.
   Reflect.defineProperty(window, "ethereum", { value: provider, writable: true, configurable: true });

@@ -30,7 +30,7 @@ function createProvider(transport, limit, onState) {
   /** @type {Set<() => void>} */
   const unsent = new Set();
   let reachable = false;
-  let blockedBy = ""; // what the browser forbids, so that waiting can't help
+  let blockedBy = ""; // why waiting can't help, such as what the browser forbids
   let lastId = 0;
   const unreachable = () => new ProviderRpcError({ code: 4900, message: blockedBy || UNREACHABLE });
 
@@ -55,7 +55,7 @@ function createProvider(transport, limit, onState) {
     }
     if (before.chainId !== null) {
       if (next.chainId !== before.chainId) emit("chainChanged", next.chainId);
-      if (next.accounts[0] !== before.accounts[0]) emit("accountsChanged", [...next.accounts]);
+      if (next.accounts.join() !== before.accounts.join()) emit("accountsChanged", [...next.accounts]);
     }
     onState(next);
   }
@@ -67,10 +67,11 @@ function createProvider(transport, limit, onState) {
       unanswered.clear();
       update({ ...state, connected: false, pending: [] });
     } else if (message.type === "blocked") {
+      if (blockedBy !== message.reason) console.error(message.reason);
       blockedBy = message.reason;
-      console.error(blockedBy);
       for (const flush of unsent) flush();
     } else if (message.type === "state") {
+      blockedBy = "";
       update(message);
       for (const flush of unsent) flush();
     } else if (message.type === "message") {

@@ -1,19 +1,24 @@
 const TICKET = "web3-wallet-tester ticket";
+const USER = "web3-wallet-tester user";
 
 /**
  * Reconnects for as long as the page lives.
  * @param {string} url
+ * @param {number} usualUser whose tab it is, unless a URL in the tab has said `?walletUser=2`
  * @returns {Transport}
  */
-function socketTransport(url) {
+function socketTransport(url, usualUser) {
   return (listener) => {
     /** @type {WebSocket} */
     let socket;
     let pause = 100;
     // Keeps this tab connected across a restart of the wallet. Some pages have no storage.
     let ticket = "";
+    let user = new URLSearchParams(location.search).get("walletUser");
     function start() {
       try {
+        if (user) sessionStorage.setItem(USER, user);
+        else user = sessionStorage.getItem(USER);
         ticket = sessionStorage.getItem(TICKET) ?? "";
       } catch {}
       open();
@@ -37,7 +42,7 @@ function socketTransport(url) {
     function open() {
       if (blocked) return;
       try {
-        socket = new WebSocket(`${url}?ticket=${encodeURIComponent(ticket)}`);
+        socket = new WebSocket(`${url}?${new URLSearchParams({ ticket, user: user ?? String(usualUser) })}`);
       } catch (error) {
         // A bad URL, or mixed content. Later, since the provider is still being made.
         return queueMicrotask(() => giveUp(`The browser refuses the test wallet's WebSocket: ${error}`));
@@ -51,7 +56,7 @@ function socketTransport(url) {
             sessionStorage.setItem(TICKET, ticket);
           } catch {}
         }
-        pause = 100;
+        if (message.type !== "blocked") pause = 100;
         listener(message);
       };
       socket.onclose = () => {

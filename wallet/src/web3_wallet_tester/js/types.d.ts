@@ -2,6 +2,7 @@
 
 interface Options {
   url: string;
+  user: number;
   binding: string;
   panel: boolean;
   limit: number;

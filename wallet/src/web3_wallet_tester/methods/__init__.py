@@ -6,7 +6,7 @@ from typing import Any
 from web3_wallet_tester.errors import Code, WalletError
 
 # Importing these fills METHODS.
-from web3_wallet_tester.methods import accounts, chains, sending, signing  # noqa: F401
+from web3_wallet_tester.methods import accounts, assets, chains, sending, signing  # noqa: F401
 from web3_wallet_tester.methods.call import METHODS, Call
 
 __all__ = ["Call", "answer", "is_known", "is_read"]
@@ -17,6 +17,12 @@ FOR_THE_NODE = re.compile(
     r"|maxPriorityFeePerGas|blobBaseFee|syncing|new\w*Filter|uninstallFilter|sendRawTransaction)"
     r"|net_listening|web3_clientVersion|web3_sha3"
 )
+EIP_5792 = {
+    "wallet_getCallsStatus",
+    "wallet_getCapabilities",
+    "wallet_sendCalls",
+    "wallet_showCallsStatus",
+}
 OWN_READS = {
     "eth_accounts",
     "eth_chainId",
@@ -45,7 +51,19 @@ def is_read(name: str) -> bool:
     return name != "eth_sendRawTransaction"
 
 
+def is_missing(call: Call) -> bool:
+    """These get -32601, as from MetaMask. With 4200, viem's fallbacks don't work.
+
+    After an error of eth_sendTransaction, viem tries wallet_sendTransaction. It reports the first
+    error only if that method doesn't exist.
+    """
+    is_turned_off = call.wallet.faults.no_eip_5792 and call.method in EIP_5792
+    return is_turned_off or call.method == "wallet_sendTransaction"
+
+
 async def answer(call: Call) -> Any:
+    if is_missing(call):
+        raise WalletError(Code.METHOD_NOT_FOUND, f"The method {call.method} does not exist.")
     if call.method in METHODS:
         return await METHODS[call.method](call)
     if not FOR_THE_NODE.fullmatch(call.method):
@@ -54,9 +72,4 @@ async def answer(call: Call) -> Any:
     wallet.faults.check_chain()
     if call.method == "eth_estimateGas":
         wallet.faults.check_funds()
-    own_balance = (
-        call.method == "eth_getBalance" and str(call[0]).lower() == wallet.signer.address.lower()
-    )
-    if own_balance and wallet.faults.no_funds:
-        return "0x0"
-    return await wallet.node.request(call.method, call.params)
+    return await wallet.world.sightings.read_for_a_page(wallet.node, call.method, call.params)

@@ -37,17 +37,20 @@ async def connect(call: Call) -> Any:
     if not plain:
         check_permissions(call[0])
 
-    def grant(_: Request) -> Any:
-        wallet.permit(call.origin, True)
+    def grant(request: Request) -> Any:
+        wallet.connect(call.origin, adds_the_selected=not (plain or request.asked_while_locked))
         return wallet.accounts_for(call.origin) if plain else permissions_of(call)
 
-    return await call.once_approved(Category.CONNECT, f"Connect to {call.origin}", grant)
+    summary = f"Connect to {call.origin}"
+    return await call.once_approved(
+        Category.CONNECT, summary, grant, asked_while_locked=wallet.locked
+    )
 
 
 @method("wallet_revokePermissions")
 async def disconnect(call: Call) -> None:
     check_permissions(call[0])
-    call.wallet.permit(call.origin, False)
+    call.wallet.disconnect(call.origin)
 
 
 def check_permissions(given: object) -> None:

@@ -8,9 +8,7 @@ from typing import Any
 from web3_wallet_tester.accounts import Signer
 from web3_wallet_tester.errors import Code, WalletError
 from web3_wallet_tester.requests import Category, Request
-from web3_wallet_tester.values import (
-    address,
-)
+from web3_wallet_tester.values import address, cut
 from web3_wallet_tester.wallet import Wallet
 
 
@@ -29,26 +27,32 @@ class Call:
 
     def signer(self, named: object) -> Signer:
         """The account, if this page may use it and means it."""
-        signer = self.wallet.signer
-        if self.origin not in self.wallet.permissions:
+        if not (signers := self.wallet.signers_for(self.origin)):
             message = "This site isn't connected. Call eth_requestAccounts first."
             raise WalletError(Code.UNAUTHORIZED, message)
         self.wallet.require_unlocked()
-        if named is not None and address(named, "The account") != signer.address:
-            message = f"The connected account is {signer.address}, not {named}."
+        connected = {each.address: each for each in signers}
+        wanted = signers[0].address if named is None else address(named, "The account")
+        if wanted not in connected:
+            message = f"The connected account is {' or '.join(connected)}, not {named}."
             raise WalletError(Code.UNAUTHORIZED, message)
         self.wallet.faults.check_chain()
-        return signer
+        return connected[wanted]
 
     async def once_approved(
-        self, category: Category, summary: str, action: Callable[[Request], Any], **details: Any
+        self,
+        category: Category,
+        summary: str,
+        action: Callable[[Request], Any],
+        signer: Signer | None = None,
+        **details: Any,
     ) -> Any:
         async def perform(approved: Request) -> Any:
             return await result if isawaitable(result := action(approved)) else result
 
         about = self.method, self.params, self.origin, self.wallet.node
-        account = self.wallet.signer.address
-        request = Request(*about, category, summary[:200], perform, self.id, account, **details)
+        account = (signer or self.wallet.signer).address
+        request = Request(*about, category, cut(summary, 200), perform, self.id, account, **details)
         return await self.wallet.submit(request)
 
 

@@ -1,23 +1,17 @@
-"""Chains and assets."""
+"""Chains: which one is selected, switching and adding."""
 
-import re
-from typing import Any
 from urllib.parse import urlsplit
 
-from web3_wallet_tester import limits
 from web3_wallet_tester.errors import Code, WalletError, invalid
 from web3_wallet_tester.methods.call import Call, method
 from web3_wallet_tester.node import Node
 from web3_wallet_tester.requests import Category, Request
 from web3_wallet_tester.values import (
     Json,
-    address,
     hex_chain_id,
     json_list,
     json_object,
-    quantity,
 )
-from web3_wallet_tester.wallet import Wallet
 
 
 @method("eth_chainId", "net_version")
@@ -46,8 +40,13 @@ async def add_chain(call: Call) -> None:
 
 
 async def ask_to_switch(call: Call, node: Node, summary: str) -> None:
+    def act(approved: Request) -> None:
+        call.wallet.not_added.discard(node.chain_id)
+        if approved.switches:
+            call.wallet.switch_chain(node)
+
     if node.chain_id != call.wallet.chain_id:
-        await call.once_approved(Category.CHAIN, summary, lambda _: call.wallet.switch_chain(node))
+        await call.once_approved(Category.CHAIN, summary, act)
 
 
 def check_chain_details(fields: Json) -> None:
@@ -75,37 +74,3 @@ def is_url(value: object) -> bool:
     is_local = place.hostname in ("localhost", "127.0.0.1", "::1")
     schemes = ("https", "wss", "http", "ws") if is_local else ("https", "wss")
     return bool(place.hostname) and place.scheme in schemes
-
-
-def check_asset(options: Json, wallet: Wallet) -> None:
-    """By EIP-747. Like MetaMask, it allows an address in lower case, which has no checksum."""
-    given = options["address"]
-    if given not in (given.lower(), address(given, "address")):
-        raise invalid("The checksum of address is wrong. Is it mistyped?")
-    if (
-        options.get("chainId") is not None
-        and quantity(options["chainId"], "chainId") not in wallet.nodes
-    ):
-        raise invalid("chainId must be one of the wallet's chains.")
-    decimals = options.get("decimals")
-    if decimals is not None and not re.fullmatch("[0-9]{1,3}", str(decimals)):
-        raise invalid("decimals must be a whole number, 0 or more.")
-
-
-@method("wallet_watchAsset")
-async def watch_asset(call: Call) -> Any:
-    fields, assets = json_object(call[0], "The asset"), call.wallet.assets
-    options = json_object(fields.get("options"), "options")
-    if fields.get("type") not in ("ERC20", "ERC721", "ERC1155"):
-        raise invalid("type must be ERC20, ERC721 or ERC1155.")
-    asset = {"type": fields["type"], "address": address(options.get("address"), "address")}
-    check_asset(options, call.wallet)
-    asset |= {name: str(options[name])[:80] for name in ("symbol", "tokenId") if name in options}
-
-    def watch(_: Request) -> bool:
-        if len(assets) < limits.REMEMBERED:
-            assets[str(asset)] = asset
-        return True
-
-    summary = f"Show the {asset['type']} token at {asset['address']}"
-    return await call.once_approved(Category.OTHER, summary, watch)

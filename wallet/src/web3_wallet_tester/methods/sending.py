@@ -21,7 +21,7 @@ from web3_wallet_tester.values import (
 @method("eth_sendTransaction", "eth_signTransaction")
 async def send_transaction(call: Call) -> Any:
     wallet, fields = call.wallet, json_object(call[0], "The transaction")
-    signer, sender = call.signer(fields.get("from")), wallet.senders[wallet.node]
+    signer, sender = call.signer(fields.get("from")), wallet.world.senders[wallet.node]
     transaction = Transaction.parse(fields, signer.address, wallet.node.chain_id)
 
     async def send(approved: Request) -> str:
@@ -33,11 +33,15 @@ async def send_transaction(call: Call) -> Any:
             ready = ready if outcome.failure else ready.with_gas(outcome.gas * 3 // 2 + 50_000)
         if call.method == "eth_signTransaction":
             return (await sender.sign(signer, ready))[0]
-        return await sender.send(signer, ready)
+        hash_ = await sender.send(signer, ready)
+        wallet.world.sightings.note_sent(hash_)
+        return hash_
 
     summary = f"Send {units(transaction.value)} ETH to {transaction.to or 'a new contract'}"
     summary = f"Call {transaction.to}" if transaction.to and transaction.data else summary
-    return await call.once_approved(Category.TRANSACTION, summary, send, calls=[transaction])
+    return await call.once_approved(
+        Category.TRANSACTION, summary, send, signer, calls=[transaction]
+    )
 
 
 @method("wallet_sendCalls")
@@ -52,7 +56,7 @@ async def send_calls(call: Call) -> Any:
         batch.calls = approved.calls
         wallet.faults.check_funds()
         wallet.batches.require_new(batch)  # its twin may have been approved meanwhile
-        await batch.send(signer, wallet.senders[batch.node], wallet.artifacts)
+        await batch.send(signer, wallet.world.senders[batch.node], wallet.artifacts)
         wallet.batches.add(batch)
         return {"id": batch.id}
 
@@ -61,6 +65,7 @@ async def send_calls(call: Call) -> Any:
         Category.TRANSACTION,
         summary,
         send,
+        signer,
         calls=batch.calls,
         in_one_transaction=batch.needs_delegation,
     )

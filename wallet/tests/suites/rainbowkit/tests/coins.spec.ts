@@ -70,15 +70,21 @@ test("adds a chain and switches to it", async ({ page, wallet, chains }) => {
 
 test("speeds up a transaction", async ({ page, wallet }) => {
   await wallet.injectFault({ fault: "pending" });
-  // viem recognises a replacement only once it has read the original.
-  const read = page.waitForResponse((response) => /eth_getTransactionByHash/.test(response.request().postData() ?? ""));
   await page.getByRole("button", { name: "Transfer" }).click();
   await wallet.approveNext();
-  await read;
   await wallet.speedUpTransaction();
   await wallet.clearFaults();
   await expect(page.getByRole("status")).toHaveText("transfer: success, repriced");
   await expect(page.getByTestId("balance")).toHaveText("90");
+});
+
+test("has no funds", async ({ page, wallet }) => {
+  await wallet.injectFault({ fault: "noFunds" });
+  await page.reload();
+  await expect(page.getByTestId("rk-account-button")).toContainText(/^0 ETH/);
+  await wallet.setAutoApprove({ enabled: true });
+  await page.getByRole("button", { name: "Transfer" }).click();
+  await expect(page.getByRole("status")).toContainText("exceeds the balance");
 });
 
 test("reloads while locked", async ({ page, wallet }) => {
@@ -93,6 +99,5 @@ test("reloads while locked", async ({ page, wallet }) => {
   await expect(page.getByTestId("rk-account-button")).toBeHidden();
 
   await wallet.unlock();
-  await wallet.approveNext();
   await expect(page.getByTestId("rk-account-button")).toContainText("0xf3…2266");
 });
