@@ -81,6 +81,8 @@ def test_a_page_that_looks_late_sees_the_original_once(wallet, tab):
     wallet.speed_up_transaction()
     assert tab.get("eth_getTransactionByHash", hash_)["blockNumber"] is None
     assert tab.get("eth_getTransactionByHash", hash_) is None
+    with pytest.raises(WalletError, match="was replaced by 0x"):
+        wallet.cancel_transaction(hash_)
 
 
 @on("wagmi", "ethers")
@@ -157,6 +159,9 @@ def test_the_accounts_can_be_chosen_when_it_connects(wallet, page, blank):
     asked = tab.start("eth_requestAccounts")
     wallet.connect_dapp(accounts=[2, 1])
     assert tab.outcome(asked) == {"result": [THIRD.lower(), SECOND.lower()]}
+    waiting = tab.send()
+    wallet.wait_for_request(), wallet.set_site_accounts([1])
+    assert tab.outcome(waiting)["code"] == 4100
     wallet.disconnect(), wallet.set_auto_approve(True)
     assert tab.get("eth_requestAccounts") == [FIRST.lower()]
 

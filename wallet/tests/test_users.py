@@ -45,6 +45,19 @@ def test_a_reset_covers_everyone(wallet, new_user, blank):
     assert other.wallet.get_balance() == "10000 ETH"
 
 
+def test_one_users_faults_outlast_anothers_but_lose_no_transaction(wallet, tab, new_user):
+    wallet.inject_fault("pending"), tab.send()
+    hash_ = wallet.approve_next()["result"]
+    twin = new_user(account_index=0).wallet
+    twin.inject_fault("noFunds"), wallet.inject_fault("noFunds"), twin.clear_faults()
+    assert wallet.get_transaction_receipt(hash_)["status"] == "success"
+    assert wallet.rpc("eth_getBalance", FIRST, "latest") == "0x0"
+    wallet.rpc("eth_sendTransactionSync", {"from": SECOND, "to": FIRST, "value": hex(10**18)})
+    assert tab.get("eth_getBalance", FIRST, "latest") == "0x0"
+    wallet.clear_faults()
+    assert wallet.get_balance().startswith("10000.99")
+
+
 @pytest.fixture
 def shared_node(wallet_settings):
     with anvil() as (url, _):
@@ -68,7 +81,7 @@ def test_an_agent_has_a_second_tab_or_a_second_browser(context, new_context, bla
         assert connect(first, lambda: agent.call("approveNext")) == [FIRST.lower()]
         second = Tab(context.new_page(), f"{blank}?walletUser=2")
         assert "wallet_newUser adds one" in second.ask("eth_accounts")["message"]
-        assert "among 1." in agent.call("switchUser", user=2)["error"]
+        assert "There are: 1." in agent.call("switchUser", user=2)["error"]
         added = agent.call("newUser")
         assert (added["user"], added["address"]) == (2, SECOND)
         assert "?walletUser=2" in added["howToOpen"]

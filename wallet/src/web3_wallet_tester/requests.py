@@ -47,6 +47,7 @@ class Request:
     account: str
     calls: Sequence[Transaction] = ()
     in_one_transaction: bool = False  # the calls of an atomic batch
+    uses_a_key: bool = False
     switches: bool = True  # to the chain that it adds
     asked_while_locked: bool = False
     typed_data: TypedData | None = None

@@ -39,7 +39,7 @@ class Users:
             if str(wallet.user) == str(number):
                 return wallet
         numbers = ", ".join(str(each.user) for each in self)
-        message = f"There is no such user among {numbers}. wallet_newUser adds one."
+        message = f"There is no such user. There are: {numbers}. wallet_newUser adds one."
         raise WalletError(Code.NOT_FOUND, message)
 
     def unused_account(self) -> Signer:
@@ -66,7 +66,7 @@ class Users:
 
     @asynccontextmanager
     async def with_their_funds(self) -> AsyncIterator[None]:
-        """For what saves or sets balances. The fault noFunds must not outlast itself."""
+        """Lifts the fault noFunds for what saves or sets balances, or mines."""
         for wallet in self:
             await wallet.faults.return_funds()
         try:

@@ -40,7 +40,7 @@ def without_the_switch(request: Request) -> Request:
             "switchChain goes with wallet_addEthereumChain. The request still waits: approve it "
             "without switchChain, or reject it."
         )
-    return replace(request, switches=False, summary=f"{request.summary}: added, but not switched")
+    return replace(request, switches=False, summary="Add the chain, without switching to it")
 
 
 class AnswerTools(ReceiptTools):

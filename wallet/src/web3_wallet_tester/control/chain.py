@@ -49,7 +49,8 @@ class ChainTools(ControlBase):
     async def clear_faults(self) -> results.ActiveFaults:
         """End every fault, and mine what was left pending."""
         try:
-            await self.wallet.faults.clear()
+            async with self.users.with_their_funds():  # others' transactions are mined too
+                await self.wallet.faults.clear()
         finally:
             self.wallet.tell_pages()
         return {"success": True, "faults": []}

@@ -72,6 +72,8 @@ class ReceiptTools(ControlBase):
             pending = await pending_of(node, signer.address)
             if (found := (hash_ or next(iter(pending), "")).lower()) in pending:
                 return found, pending[found], signer
+        if successor := self.wallet.history.last_successor(hash_ or ""):
+            raise WalletError(Code.NOT_FOUND, f"The transaction was replaced by {successor}.")
         raise WalletError(
             Code.NOT_FOUND,
             f"The account has no {'such ' if hash_ else ''}pending transaction on chain "

@@ -62,8 +62,14 @@ class SettingsTools(StatusTools):
         """Choose the accounts (0 to 9) of one connected site, or all."""
         if not (origins := self.connected_sites(origin)):
             raise WalletError(Code.NOT_FOUND, "No site is connected. Call wallet_connectDapp.")
+        signers = [anvil_accounts()[index] for index in accounts]
         for each in origins:
-            self.wallet.choose_accounts(each, [anvil_accounts()[index] for index in accounts])
+            self.wallet.choose_accounts(each, signers)
+        kept = [each.address for each in signers]
+        for request in self.approvals.requests:
+            if request.origin in origins and request.uses_a_key and request.account not in kept:
+                error = WalletError(Code.UNAUTHORIZED, "The account was disconnected.")
+                self.wallet.reject(request.id, error)
         await self.wallet.apply_no_funds()
         return {"success": True, "sites": self.sites()}
 

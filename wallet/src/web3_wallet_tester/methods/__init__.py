@@ -72,4 +72,8 @@ async def answer(call: Call) -> Any:
     wallet.faults.check_chain()
     if call.method == "eth_estimateGas":
         wallet.faults.check_funds()
+    if call.method == "eth_getBalance" and wallet.faults.no_funds:  # even if some has come since
+        own = [each.address.lower() for each in wallet.signers]
+        if str(call[0]).lower() in own:
+            return "0x0"
     return await wallet.world.sightings.read_for_a_page(wallet.node, call.method, call.params)

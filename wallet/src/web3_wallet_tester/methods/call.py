@@ -52,6 +52,7 @@ class Call:
 
         about = self.method, self.params, self.origin, self.wallet.node
         account = (signer or self.wallet.signer).address
+        details["uses_a_key"] = signer is not None
         request = Request(*about, category, cut(summary, 200), perform, self.id, account, **details)
         return await self.wallet.submit(request)
 
