@@ -55,6 +55,12 @@ def pyz(tmp_path_factory):
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Not named after its test: the server reads a folder such as `test_a_secret` for keys."""
+    return tmp_path_factory.mktemp("case")
+
+
+@pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
 
