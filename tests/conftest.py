@@ -20,11 +20,12 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """To keep a run short, the other forges get only the main flows."""
+    """To keep a run short, only the oldest and the newest other forge get the main flows."""
 
     def is_extra(item):
         other = hasattr(item, "callspec") and item.callspec.params.get("each_forge")
-        return other and not item.get_closest_marker("main_flow")
+        is_in_between = other in toolchain.OTHER_FORGES[1:-1]
+        return is_in_between or (other and not item.get_closest_marker("main_flow"))
 
     if not config.getoption("--every-forge"):
         items[:] = [item for item in items if not is_extra(item)]
