@@ -56,12 +56,12 @@ class Simulation:
     def __init__(self, request: Request, sandbox: Sandbox, anvil: Anvil) -> None:
         self.request, self.sandbox, self.anvil = request, sandbox, anvil
         self.project, self.user = sandbox.project, sandbox.user
-        self.stand_ins = dict(sandbox.stand_ins.accounts())  # the variable, by address
+        self.key_accounts = dict(sandbox.stand_ins.accounts())  # the variable, by address
 
     def answer(self) -> Answer:
         job, request, anvil = self.user.job, self.request, self.anvil
         anvil.results_of(
-            ("anvil_setBalance", [a, FUNDS]) for a in (*self.stand_ins, DEFAULT_SENDER)
+            ("anvil_setBalance", [a, FUNDS]) for a in (*self.key_accounts, DEFAULT_SENDER)
         )
         chain_id, block = anvil.results_of([("eth_chainId", []), ("eth_blockNumber", [])])
         chain: Json = {"id": int(chain_id, 16)}
@@ -110,7 +110,7 @@ class Simulation:
             *findings.too_large(plan, self.user),
             *findings.deployer_keeps_control(plan, accounts),
         ]
-        unknown = {*self.stand_ins, DEFAULT_SENDER}
+        unknown = {*self.key_accounts, DEFAULT_SENDER}
         senders = [
             None if a in unknown else a for a in dict.fromkeys(t.sender for t in transactions)
         ]
@@ -139,10 +139,10 @@ class Simulation:
         created = {(each.get("contractAddress") or "").lower() for each in dry.transactions}
         names |= {a: name if a in created else f"{name} {a}" for a, name in dry.labels.items()}
         senders = {each["from"] for each in dry.transactions}
-        names |= self.stand_ins | {DEFAULT_SENDER: "deployer"}
+        names |= self.key_accounts | {DEFAULT_SENDER: "deployer"}
         if DEFAULT_SENDER not in senders and self.keys_read(dry):
             names[DEFAULT_SENDER] = "the script's msg.sender"  # which is not the key's account
-            signers = list(senders & self.stand_ins.keys())
+            signers = list(senders & self.key_accounts.keys())
             if len(signers) == 1 and USUAL_KEY.fullmatch(names[signers[0]]):
                 names[signers[0]] = "deployer"
         return names
@@ -158,14 +158,16 @@ class Simulation:
 
     def notes(self, dry: DryRun) -> Iterator[str]:
         senders = {each["from"] for each in dry.transactions}
-        signing = {self.stand_ins[each].partition("[")[0] for each in senders & {*self.stand_ins}}
+        signing = {
+            self.key_accounts[each].partition("[")[0] for each in senders & {*self.key_accounts}
+        }
         if keys := ", ".join(name for name in self.keys_read(dry) if name in signing):
             yield (
                 f"Addresses will differ, since {keys} had a stand-in. Sent as it is, the script "
                 f"signs with {keys}, whatever --account says: for a keystore, let it call "
                 "`vm.startBroadcast()` with no key."
             )
-        elif senders & {DEFAULT_SENDER, *self.stand_ins}:
+        elif senders & {DEFAULT_SENDER, *self.key_accounts}:
             yield "deployer stands for the real sender, so the addresses will differ."
         elif dry.transactions and not self.request.fork:
             yield "The addresses will differ if a sender's real nonce isn't 0."

@@ -12,7 +12,7 @@ from forge_analysis.copies import make_link, write_file, writing
 from forge_analysis.input_files import READS_FILES
 from forge_analysis.mutate.layout import ResolvedTree
 from forge_analysis.mutate.workspace import Original, Workspace, as_toml, files_in, private_home
-from forge_analysis.simulate.variables import StandIns
+from forge_analysis.simulate.variables import SecretStandIns
 from forge_analysis.user_cache import digest_of
 from forge_test_mcp import (
     DOTENV_NAME,
@@ -34,7 +34,7 @@ PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 class Sandbox(Workspace):
     def __init__(self, project: Project, script: str) -> None:
         self.user, self.script = project, script
-        self.stand_ins = StandIns(project.job.secrets)
+        self.stand_ins = SecretStandIns(project.job.secrets)
         self.left_out: list[str] = []  # data files that hold a secret with no stand-in
         self.stamps: dict[Path, object] = {}
         home = private_home(project, "simulate")

@@ -51,7 +51,7 @@ def accounts_of(phrase: str) -> list[str]:
     return list(map(account_of, derived_keys(phrase, USUAL_PATH, ACCOUNTS_OF_A_PHRASE)))
 
 
-class StandIns:
+class SecretStandIns:
     """A secret gets the same stand-in wherever it stands, and that doesn't depend on its value."""
 
     def __init__(self, secrets: Secrets) -> None:

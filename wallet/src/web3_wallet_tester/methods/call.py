@@ -50,10 +50,19 @@ class Call:
         async def perform(approved: Request) -> Any:
             return await result if isawaitable(result := action(approved)) else result
 
-        about = self.method, self.params, self.origin, self.wallet.node
-        account = (signer or self.wallet.signer).address
-        details["uses_a_key"] = signer is not None
-        request = Request(*about, category, cut(summary, 200), perform, self.id, account, **details)
+        request = Request(
+            self.method,
+            self.params,
+            self.origin,
+            self.wallet.node,
+            category,
+            cut(summary, 200),
+            perform,
+            self.id,
+            account=(signer or self.wallet.signer).address,
+            uses_a_key=signer is not None,
+            **details,
+        )
         return await self.wallet.submit(request)
 
 
